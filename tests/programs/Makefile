@@ -3,10 +3,13 @@
 
 CFLAGS := -O2 -Wall -I../../include/uapi
 
-all: $(addprefix $(OUTPUT)/,yardstick smc-preload.so echo-static echo-go)
+all: $(addprefix $(OUTPUT)/,yardstick crowd smc-preload.so echo-static echo-go)
 
 $(OUTPUT)/yardstick: ../bench/yardstick.c
 	$(CC) $(CFLAGS) -o $@ $<
+
+$(OUTPUT)/%: ../bench/%.c ../bench/service.h
+	$(CC) $(CFLAGS) -Wextra -Werror -o $@ $<
 
 $(OUTPUT)/smc-preload.so: smc-preload.c $(wildcard ../../include/uapi/linux/*.h)
 	$(CC) $(CFLAGS) -Wextra -Werror -shared -fPIC -o $@ $<

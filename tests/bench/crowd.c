@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+// What many open connections cost. Prints "name value" lines; lower is better.
+// Under QEMU's -icount shift=0 with one CPU, a nanosecond is one guest instruction.
+#include "service.h"
+
+#include <sys/resource.h>
+
+#define USAGE "usage: crowd tcp|unix|smc LOCAL_IPV4 scale|rested [CONNECTIONS]"
+// How many connections are few, and how many connects one figure is the mean of.
+#define FEW 1000
+#define MANY 10000
+#define REST_SECONDS 10
+
+static int *fds, opened;
+
+static long free_kib(void)
+{
+	FILE *file = fopen("/proc/meminfo", "r");
+	long kib;
+
+	if (!file || fscanf(file, "MemTotal: %*d kB MemFree: %ld", &kib) != 1)
+		FAIL("can't read /proc/meminfo");
+	fclose(file);
+	return kib;
+}
+
+// ns for each connect. A first round trip makes sure that the server's work is counted too.
+static double open_up_to(int count)
+{
+	int before = opened;
+	double start = now();
+
+	while (opened < count) {
+		fds[opened] = dial();
+		ask(fds[opened++], 0, 0);
+	}
+	return (now() - start) / (count - before);
+}
+
+// ns for each round trip, on every connection in turn.
+static double message_each(int passes)
+{
+	double start = now();
+
+	for (int i = 0; i < passes * opened; i++)
+		ask(fds[i % opened], 0, 0);
+	return (now() - start) / passes / opened;
+}
+
+// A round trip on a connection that has fallen back takes two segments.
+static long fallen_back(long segments_before, int passes)
+{
+	long per_connection = 2 * passes, segments = tcp_data_segments() - segments_before;
+
+	return family == AF_SMC ? (segments + per_connection - 1) / per_connection : 0;
+}
+
+static void report_at(int count, int passes)
+{
+	double connect, message;
+	long segments;
+
+	if (count - FEW > opened)
+		open_up_to(count - FEW);
+	connect = open_up_to(count);
+	segments = tcp_data_segments();
+	message = message_each(passes);
+	printf("connect_%d %.1f\n", count, connect);
+	printf("message_%d %.1f\n", count, message);
+	printf("fallen_back_%d %ld\n", count, fallen_back(segments, passes));
+}
+
+static void scale(int count)
+{
+	long before = free_kib();
+
+	// The first contact is no part of what a crowd costs.
+	open_up_to(1);
+	report_at(FEW, 2);
+	if (count > FEW)
+		report_at(count, 1);
+	printf("kib_%d %.1f\n", opened, (double)(before - free_kib()) / opened);
+}
+
+// KiB for each connection (both ends), a while after it has carried 1 MiB each way.
+static void rested(int count)
+{
+	long before = free_kib(), segments;
+	double each;
+
+	open_up_to(count);
+	for (int i = 0; i < count; i++)
+		ask(fds[i], 1 << 20, 1 << 20);
+	sleep(REST_SECONDS);
+	each = (double)(before - free_kib()) / count;
+	segments = tcp_data_segments();
+	message_each(1);
+	if (fallen_back(segments, 1))
+		FAIL("SMC fell back to TCP");
+	printf("rested_kib %.1f\n", each);
+}
+
+int main(int argc, char **argv)
+{
+	int count;
+
+	if (argc < 4 || argc > 5 || (strcmp(argv[3], "scale") && strcmp(argv[3], "rested")))
+		FAIL(USAGE);
+	void (*workload)(int) = strcmp(argv[3], "scale") ? rested : scale;
+
+	count = argc > 4 ? atoi(argv[4]) : workload == scale ? MANY : FEW;
+	if (count < FEW)
+		FAIL("a crowd is %d connections or more", FEW);
+	MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ count + 64, count + 64 }));
+	if (!(fds = calloc(count, sizeof(*fds))))
+		FAIL("out of memory");
+	setbuf(stdout, 0);
+	aim_at(argv[1], argv[2], 0);
+	pid_t server = start_server(serve);
+
+	workload(count);
+	kill(server, SIGKILL);
+	waitpid(server, 0, 0);
+	return 0;
+}
