@@ -13,6 +13,7 @@
 
 mod admin;
 mod adopt;
+mod budget;
 mod cdc;
 mod clc;
 mod core;
@@ -48,6 +49,7 @@ impl kernel::Module for SmcRs {
                 pr_err!("the kernel's C module, smc, owns AF_SMC: unload it with `rmmod smc_diag smc`\n");
             }
         };
+        budget::set_default();
         let workqueue = sys::Workqueue::new()?;
         let core = core::Running::start()?;
         let admin = admin::Registration::new(module).inspect_err(explain)?;

@@ -8,6 +8,7 @@ pub mod diag;
 pub mod dibs;
 pub mod genl;
 pub mod ib;
+pub mod memory;
 pub mod net;
 pub mod probe;
 pub mod trace;
@@ -24,6 +25,8 @@ mod pages;
 mod per_cpu;
 mod roster;
 mod scattered;
+#[allow(dead_code)]
+mod shrinker;
 mod sysctl;
 mod tasklet;
 
@@ -37,6 +40,8 @@ pub use lock::BhLock;
 pub use pages::Pages;
 pub use per_cpu::{Counter, PerCpu};
 pub use roster::Roster;
+#[allow(unused_imports)]
+pub use shrinker::{Cache, Shrinker};
 pub use sysctl::{Sysctl, Sysctls};
 pub use tasklet::Drain;
 

@@ -3,10 +3,12 @@
 //! The files in `/proc/sys/net/smc`, and the values that each takes.
 
 use crate::{
+    budget,
     core::Namespace,
     sys::{
+        memory,
         net::{Key, Net, PerNet},
-        Sysctl::{self, Any, Flag, Within},
+        Sysctl::{self, Any, Flag, Gauge, Size, Within},
         Sysctls,
     },
 };
@@ -35,9 +37,18 @@ fn files(namespace: &Namespace) -> [(&'static CStr, Sysctl<'_>); 11] {
     ]
 }
 
+/// Only the first namespace has these.
+fn host_files(_: &Namespace) -> [(&'static CStr, Sysctl<'_>); 2] {
+    [
+        (c"max_memory", Size(&budget::LIMIT)),
+        (c"used_memory", Gauge(memory::used)),
+    ]
+}
+
 pub struct Directory {
     /// A namespace that was on its way out when the module was loaded has none.
     _files: Option<Sysctls<Namespace>>,
+    _host_files: Option<Sysctls<Namespace>>,
 }
 
 impl PerNet for Directory {
@@ -49,6 +60,12 @@ impl PerNet for Directory {
     fn new(net: &Net) -> Result<Arc<Self>> {
         let register = |namespace| Sysctls::new(net, c"net/smc", namespace, files);
         let files = net.get().map(register).transpose()?;
-        Ok(Arc::new(Self { _files: files }, GFP_KERNEL_ACCOUNT)?)
+        let register = |namespace| Sysctls::new(net, c"net/smc", namespace, host_files);
+        let host = net.get().filter(|_| net.is_initial());
+        let directory = Self {
+            _files: files,
+            _host_files: host.map(register).transpose()?,
+        };
+        Ok(Arc::new(directory, GFP_KERNEL_ACCOUNT)?)
     }
 }

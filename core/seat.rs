@@ -79,7 +79,7 @@ impl Seat {
                 size,
                 regions: PerLink::default(),
             })
-            .ok_or(Reason::MEMORY)?;
+            .ok_or_else(crate::budget::shortage)?;
 
         let _setup = group.setup.lock();
         let mut keys = PerLink::default();

@@ -3,7 +3,10 @@
 //! The values of a namespace's sysctls.
 
 use super::Namespace;
-use crate::sys::{net::Sock, Pages};
+use crate::{
+    budget,
+    sys::{net::Sock, Pages},
+};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
@@ -36,7 +39,9 @@ pub enum BufferType {
 }
 
 impl BufferType {
+    /// For a new connection, and so only within the budget.
     pub fn allocate(self, len: u32) -> Result<Pages> {
+        budget::admits(len).then_some(()).ok_or(ENOMEM)?;
         match self {
             Self::Contiguous => Pages::zeroed(len),
             Self::Scattered => Pages::scattered(len),
@@ -114,12 +119,12 @@ impl Settings {
         Some(self.wmem).filter(|&bytes| bytes != DEFAULT_BUFFER)
     }
 
-    /// How large a ring the sock wants. As in TCP, half of `SO_RCVBUF` is for data.
+    /// How large a ring the sock should get. As in TCP, half of `SO_RCVBUF` is for data.
     pub fn ring_bytes(&self, sock: &Sock) -> u32 {
-        if sock.receive_buffer_is_set() {
+        budget::ring_bytes(if sock.receive_buffer_is_set() {
             sock.receive_buffer() / 2
         } else {
             self.rmem
-        }
+        })
     }
 }

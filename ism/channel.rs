@@ -4,6 +4,7 @@
 
 use super::{Device, Member};
 use crate::{
+    budget,
     cdc::{Header, Message},
     clc::{BufferSize, IsmBuffer},
     sys::{
@@ -79,9 +80,12 @@ impl Channel {
     ) -> Result<(Self, Arc<T>, IsmBuffer)> {
         let (device, group) = (&member.device, member.group);
         let (dmb, pages) = loop {
-            let registered = device
-                .dibs
-                .register(&member.peer, member.vlan, size.bytes());
+            let registered = match budget::admits(size.bytes()) {
+                true => device
+                    .dibs
+                    .register(&member.peer, member.vlan, size.bytes()),
+                false => Err(ENOMEM),
+            };
             match (registered, size.smaller()) {
                 (Err(error), Some(smaller)) if error == ENOMEM => size = smaller,
                 (result, _) => break result?,

@@ -41,6 +41,13 @@ pub struct Child {
     offered: bool,
 }
 
+impl Child {
+    /// The sock whose cgroup pays for it.
+    pub fn payer(&self) -> &Sock {
+        &self.listener.sock
+    }
+}
+
 struct Place {
     socket: Arc<SmcSocket>,
     ready: bool,
@@ -256,7 +263,7 @@ impl SmcSocket {
             return self.stop_listening();
         }
         loop {
-            match listener.adopt_next(self) {
+            match self.sock.charged(|| listener.adopt_next(self)) {
                 // The last one is attended to here; others go their own ways.
                 Ok(child) if self.sock.queued_children() == 0 => child.attend(),
                 Ok(child) => child.run_soon(),

@@ -2,7 +2,7 @@
 
 //! Driving a socket's handshake, and watching its TCP connection afterwards.
 
-use super::{Carrier, Control, SmcSocket};
+use super::{listener::Child, Carrier, Control, SmcSocket};
 use crate::{
     clc::Reason,
     core::{Connection, Handshake, Outcome, Progress, Waiter},
@@ -187,9 +187,13 @@ impl SmcSocket {
             connection.resume();
         }
         let mut failed = false;
-        if let Some(handshake) = &mut control.handshake {
+        let Control {
+            handshake, child, ..
+        } = &mut *control;
+        if let Some(handshake) = handshake {
+            let payer = child.as_ref().map_or(&*self.sock, Child::payer);
             let waiter: Arc<dyn Waiter> = self.clone();
-            match handshake.advance(&self.sock, &waiter) {
+            match payer.charged(|| handshake.advance(&self.sock, &waiter)) {
                 Progress::Pending(None) => {}
                 Progress::Pending(Some(deadline)) => self.run_at(deadline),
                 Progress::Done(outcome) => {

@@ -10,6 +10,7 @@ use self::control::Mailbox;
 use super::{
     blank,
     gate::{Gate, Pass},
+    memory::{self, Counted},
     raw,
     tasklet::{Drain, Tasklet},
     Pages,
@@ -237,7 +238,8 @@ impl Device {
         (dmb.rgid.b, dmb.dmb_len) = (*peer, len);
         (dmb.vlan_valid, dmb.vlan_id) = ((vlan != 0).into(), vlan.into());
         // SAFETY: The pass keeps the device valid, and the client is registered.
-        let errno = unsafe { register(self.dev, &mut dmb, STATICS.client.get()) };
+        let ask = || unsafe { register(self.dev, &mut dmb, STATICS.client.get()) };
+        let errno = memory::without_stalling(ask);
         if errno != 0 {
             return Err(if errno == ENOSPC.to_errno() {
                 ENOSPC
@@ -248,6 +250,7 @@ impl Device {
         let registered = Dmb {
             device: self.clone(),
             dmb,
+            _counted: Counted::new(len),
             _pass: pass,
         };
         // SAFETY: The buffer is alive while it is registered.
@@ -289,6 +292,7 @@ impl Device {
 pub struct Dmb {
     device: Arc<Device>,
     dmb: raw::dibs_dmb,
+    _counted: Counted,
     _pass: Pass,
 }
 

@@ -7,6 +7,7 @@
 #include <linux/inetdevice.h>
 #include <linux/interrupt.h>
 #include <linux/pci.h>
+#include <linux/sched/mm.h>
 #include <linux/sock_diag.h>
 #include <linux/splice.h>
 #include <linux/utsname.h>
@@ -63,16 +64,55 @@ bool rs_traces_fallbacks(void) { return trace_smc_switch_to_fallback_enabled(); 
 bool rs_traces_sending(void) { return trace_smc_tx_sendmsg_enabled(); }
 bool rs_traces_receiving(void) { return trace_smc_rx_recvmsg_enabled(); }
 
-/* Pages */
+/* Accounting for memory */
+static DEFINE_PER_CPU(long, rs_balance);
+long rs_balance_add(long bytes) { return this_cpu_add_return(rs_balance, bytes); }
+long rs_balance_take(void) { return this_cpu_xchg(rs_balance, 0); }
+long rs_balance_of(unsigned int cpu) { return cpu_possible(cpu) ? READ_ONCE(per_cpu(rs_balance, cpu)) : 0; }
+unsigned long rs_ram_pages(void) { return totalram_pages(); }
+void *rs_charge_to(void *cgroup) { return set_active_memcg(cgroup); }
+#ifdef CONFIG_MEMCG
+void *rs_root_cgroup(void) { return root_mem_cgroup; }
+/* Where socks have no cgroups, the running task is the best guess. */
+void *rs_sock_cgroup(struct sock *sk) { return READ_ONCE(sk->sk_memcg) ?: mem_cgroup_sockets_enabled && cgroup_subsys_on_dfl(memory_cgrp_subsys) ? root_mem_cgroup : NULL; }
+#else
+void *rs_root_cgroup(void) { return NULL; }
+void *rs_sock_cgroup(struct sock *sk) { return NULL; }
+#endif
+unsigned int rs_forbid_io(void) { return memalloc_noio_save(); }
+void rs_restore_io(unsigned int flags) { memalloc_noio_restore(flags); }
+typedef unsigned long (*rs_shrink_t)(struct shrinker *, struct shrink_control *);
+void *rs_shrinker_new(rs_shrink_t count, rs_shrink_t scan)
+{
+	struct shrinker *shrinker = shrinker_alloc(0, "smc_rs");
+
+	if (shrinker) {
+		shrinker->count_objects = count;
+		shrinker->scan_objects = scan;
+		shrinker_register(shrinker);
+	}
+	return shrinker;
+}
+void rs_shrinker_free(void *shrinker) { shrinker_free(shrinker); }
+unsigned long rs_pages_to_scan(struct shrink_control *request) { return request->nr_to_scan; }
+
+/* Pages. A folio of ours counts its handles in its private word, since others may hold references too. */
+static atomic_long_t *handles_of(struct folio *folio) { return (atomic_long_t *)&folio->private; }
 void *rs_alloc_pages(unsigned int order, bool zero)
 {
-	gfp_t effort = order ? __GFP_NORETRY : 0;
-	struct folio *folio = folio_alloc(GFP_KERNEL_ACCOUNT | __GFP_NOWARN | effort | (zero ? __GFP_ZERO : 0), order);
+	/* Without I/O there is no compaction. Reclaim stays for a cgroup that is full of cached files. */
+	gfp_t effort = zero ? GFP_NOIO | __GFP_NORETRY | __GFP_ZERO : order ? GFP_NOWAIT | __GFP_NORETRY : GFP_KERNEL;
+	struct folio *folio = folio_alloc(effort | __GFP_ACCOUNT | __GFP_NOWARN, order);
 
-	return folio ? folio_address(folio) : NULL;
+	if (!folio)
+		return NULL;
+	atomic_long_set(handles_of(folio), 1);
+	return folio_address(folio);
 }
+void rs_add_handle(void *p) { atomic_long_inc(handles_of(virt_to_folio(p))); }
+bool rs_drop_handle(void *p) { return atomic_long_dec_and_test(handles_of(virt_to_folio(p))); }
 bool rs_is_folio(void *p, size_t len) { return virt_addr_valid(p) && folio_address(virt_to_folio(p)) == p && len <= folio_size(virt_to_folio(p)); }
-void *rs_vzalloc(size_t len) { return __vmalloc(len, GFP_KERNEL_ACCOUNT | __GFP_NOWARN | __GFP_ZERO); }
+void *rs_vzalloc(size_t len) { return __vmalloc(len, GFP_KERNEL_ACCOUNT | __GFP_NORETRY | __GFP_NOWARN | __GFP_ZERO); }
 void *rs_vmalloc_page(void *p) { return page_address(vmalloc_to_page(p)); }
 /* With bottom halves off, vfree leaves the work to a worker. */
 void rs_vfree_soon(void *p) { local_bh_disable(); vfree(p); local_bh_enable(); }

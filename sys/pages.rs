@@ -2,7 +2,7 @@
 
 //! Memory that a peer or a device may write at any time, and so is never a Rust slice.
 
-use super::{raw, scattered::Scattered};
+use super::{memory, raw, scattered::Scattered};
 use core::ptr::NonNull;
 use kernel::{
     page::PAGE_SIZE,
@@ -17,12 +17,22 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `base` starts at least `len` bytes: those of `scattered`, or else a folio on which this holds one
-/// reference.
+/// `base` starts at least `len` bytes, which `source` keeps alive.
 pub struct Pages {
     base: NonNull<u8>,
     len: u32,
-    scattered: Option<Arc<Scattered>>,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    /// A folio of `len` bytes, which are counted as used. Its handles share one reference.
+    Own,
+    /// Another's folio, on which this holds a reference.
+    Foreign,
+    Scattered {
+        _memory: Arc<Scattered>,
+    },
 }
 
 // SAFETY: The bytes are only ever copied by raw pointer, and any value is valid for them.
@@ -32,10 +42,13 @@ unsafe impl Sync for Pages {}
 
 impl Pages {
     /// At least `len` bytes with whatever they held before: write before reading.
+    ///
+    /// More than one page comes only from what is free at once.
     pub fn scratch(len: u32) -> Result<Self> {
         Self::allocate(len, false)
     }
 
+    /// It fails rather than wait for compaction, or have a process killed.
     pub fn zeroed(len: u32) -> Result<Self> {
         Self::allocate(len, true)
     }
@@ -44,15 +57,15 @@ impl Pages {
     pub fn scattered(len: u32) -> Result<Self> {
         let memory = Arc::new(Scattered::zeroed(len)?, GFP_KERNEL_ACCOUNT)?;
         Ok(Self {
-            base: memory.0,
+            base: memory.base,
             len,
-            scattered: Some(memory),
+            source: Source::Scattered { _memory: memory },
         })
     }
 
     /// Whether a device can be given any range of it in one piece.
     pub(super) fn is_contiguous(&self) -> bool {
-        self.scattered.is_none()
+        !matches!(self.source, Source::Scattered { .. })
     }
 
     /// The same memory, in contiguous pieces of one size.
@@ -82,11 +95,13 @@ impl Pages {
             .trailing_zeros()
             .saturating_sub(PAGE_SIZE.trailing_zeros());
         // SAFETY: No preconditions; an impossible order fails.
-        let base = unsafe { raw::rs_alloc_pages(order, zero) };
+        let base =
+            NonNull::new(unsafe { raw::rs_alloc_pages(order, zero) }.cast()).ok_or(ENOMEM)?;
+        memory::count(len as isize);
         Ok(Self {
-            base: NonNull::new(base.cast()).ok_or(ENOMEM)?,
+            base,
             len,
-            scattered: None,
+            source: Source::Own,
         })
     }
 
@@ -106,7 +121,7 @@ impl Pages {
         Ok(Self {
             base: NonNull::new(base.cast()).ok_or(ENOMEM)?,
             len,
-            scattered: None,
+            source: Source::Foreign,
         })
     }
 
@@ -179,24 +194,37 @@ impl Pages {
 }
 
 impl Clone for Pages {
+    #[inline]
     fn clone(&self) -> Self {
-        if self.is_contiguous() {
-            // SAFETY: By the invariant the folio is alive.
-            unsafe { raw::rs_get_pages(self.base.as_ptr().cast()) };
+        // SAFETY: By the invariant the folio is alive, and of that kind.
+        unsafe {
+            match self.source {
+                Source::Own => raw::rs_add_handle(self.base.as_ptr().cast()),
+                Source::Foreign => raw::rs_get_pages(self.base.as_ptr().cast()),
+                Source::Scattered { .. } => {}
+            }
         }
         Self {
             base: self.base,
             len: self.len,
-            scattered: self.scattered.clone(),
+            source: self.source.clone(),
         }
     }
 }
 
 impl Drop for Pages {
     fn drop(&mut self) {
-        if self.is_contiguous() {
-            // SAFETY: Gives up the invariant's reference.
-            unsafe { raw::rs_put_pages(self.base.as_ptr().cast()) };
+        let base = self.base.as_ptr().cast();
+        // SAFETY: Gives up what the invariant holds, and the shared reference with the last handle.
+        unsafe {
+            match self.source {
+                Source::Own if raw::rs_drop_handle(base) => {
+                    memory::count((self.len as isize).wrapping_neg());
+                    raw::rs_put_pages(base);
+                }
+                Source::Foreign => raw::rs_put_pages(base),
+                Source::Own | Source::Scattered { .. } => {}
+            }
         }
     }
 }

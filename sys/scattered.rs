@@ -2,14 +2,17 @@
 
 //! Memory that is contiguous only in the kernel's address space, and so needs no large free block.
 
-use super::raw;
+use super::{memory::Counted, raw};
 use core::ptr::NonNull;
 use kernel::prelude::*;
 
 /// # Invariants
 ///
 /// It owns this `vmalloc` allocation.
-pub(super) struct Scattered(pub(super) NonNull<u8>);
+pub(super) struct Scattered {
+    pub(super) base: NonNull<u8>,
+    _counted: Counted,
+}
 
 // SAFETY: It only frees the memory, which any thread may.
 unsafe impl Send for Scattered {}
@@ -20,13 +23,16 @@ impl Scattered {
     pub(super) fn zeroed(len: u32) -> Result<Self> {
         // SAFETY: No preconditions.
         let base = unsafe { raw::rs_vzalloc(len as usize) };
-        NonNull::new(base.cast()).map(Self).ok_or(ENOMEM)
+        Ok(Self {
+            base: NonNull::new(base.cast()).ok_or(ENOMEM)?,
+            _counted: Counted::new(len),
+        })
     }
 }
 
 impl Drop for Scattered {
     fn drop(&mut self) {
         // SAFETY: The invariant. The helper doesn't sleep.
-        unsafe { raw::rs_vfree_soon(self.0.as_ptr().cast()) };
+        unsafe { raw::rs_vfree_soon(self.base.as_ptr().cast()) };
     }
 }

@@ -9,10 +9,15 @@ use kernel::{
     sync::{atomic::Atomic, Arc},
 };
 
+const SIZE_LEN: c_int = size_of::<usize>() as c_int;
+
 pub enum Sysctl<'a> {
     Flag(&'a Atomic<bool>),
     Any(&'a Atomic<u32>),
     Within(&'a Atomic<u32>, RangeInclusive<i32>),
+    Size(&'a Atomic<usize>),
+    /// Read only.
+    Gauge(fn() -> usize),
 }
 
 /// Dropping it sleeps.
@@ -63,6 +68,15 @@ impl<T> Sysctls<T> {
                         ((&raw mut *least).cast(), (&raw mut *most).cast());
                     entry.proc_handler = Some(raw::proc_dointvec_minmax);
                 }
+                Sysctl::Size(value) => {
+                    (entry.data, entry.maxlen) = (value.as_ptr().cast(), SIZE_LEN);
+                    entry.proc_handler = Some(raw::proc_doulongvec_minmax);
+                }
+                Sysctl::Gauge(read) => {
+                    (entry.data, entry.maxlen) = (read as *mut c_void, SIZE_LEN);
+                    entry.mode = 0o444;
+                    entry.proc_handler = Some(show_gauge);
+                }
             }
             table.push(entry, GFP_KERNEL)?;
         }
@@ -80,6 +94,27 @@ impl<T> Sysctls<T> {
             _ranges: ranges,
             _owner: owner,
         })
+    }
+}
+
+/// # Safety
+///
+/// The arguments are a handler's, and `entry` was made from a `Sysctl::Gauge`.
+unsafe extern "C" fn show_gauge(
+    entry: *const raw::ctl_table,
+    writes: c_int,
+    text: *mut c_void,
+    len: *mut usize,
+    position: *mut raw::loff_t,
+) -> c_int {
+    // SAFETY: The caller's promise, and the copy of the entry points to a value that outlives it.
+    unsafe {
+        let mut value = core::mem::transmute::<*mut c_void, fn() -> usize>((*entry).data)();
+        let entry = raw::ctl_table {
+            data: (&raw mut value).cast(),
+            ..*entry
+        };
+        raw::proc_doulongvec_minmax(&entry, writes, text, len, position)
     }
 }
 

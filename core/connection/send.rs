@@ -5,6 +5,7 @@
 
 use super::{Connection, Effects, State, SHORT_COPY};
 use crate::{
+    budget,
     cdc::Span,
     core::{send_queue::Chunk, stats::Strain, Settings},
     sys::{
@@ -199,7 +200,7 @@ impl Connection {
                     })
                 }
                 Some(Place::NewChunk { len, size_hint }) => {
-                    let pages = Chunk::pages_for(size_hint)?;
+                    let pages = self.sock.charged(|| Chunk::pages_for(size_hint))?;
                     let len = len.min(pages.len());
                     let chunk = Chunk::filled(pages.clone(), len)?;
                     message.copy_to(&pages, [(0, len), (0, 0)])?;
@@ -335,10 +336,10 @@ impl Connection {
     pub(super) fn queue_limit(&self, hold: &Hold) -> u32 {
         let tcp = self.sock.send_buffer();
         if self.sock.send_buffer_is_set() {
-            return tcp;
+            return budget::queue_bytes(tcp);
         }
-        hold.fixed_send_buffer
-            .unwrap_or(tcp.max(LEAST_AUTOMATIC_BUFFER))
+        let automatic = tcp.max(LEAST_AUTOMATIC_BUFFER);
+        budget::queue_bytes(hold.fixed_send_buffer.unwrap_or(automatic))
     }
 
     /// Whether a writer that waits for the peer's ring should look again.

@@ -185,7 +185,7 @@ impl Group {
             return Err(ENOLINK);
         }
         if self.key.version == Version::V2 {
-            let spare = Pages::scratch(llc::MAX_SIZE as u32)?;
+            let spare = Pages::zeroed(llc::MAX_SIZE as u32)?;
             self.state.lock().assets.spare = Some(spare);
         }
         let end = self.open_link(id, port)?;

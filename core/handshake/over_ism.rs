@@ -236,6 +236,6 @@ fn reason_for(error: Error) -> Reason {
         ENOSPC => Reason::TOO_MANY_DMBS,
         ENODEV => Reason::NO_DEVICE,
         ENOLINK => Reason::NO_ACTIVE_LINK,
-        _ => Reason::MEMORY,
+        _ => crate::budget::shortage(),
     }
 }

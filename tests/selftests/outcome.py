@@ -32,6 +32,7 @@ class Reason(IntEnum):
     CLC_MALFORMED = 0x7F010000
     CLC_TIMEOUT = 0x7F020000
     TCP_CLOSED = 0x7F030000
+    MEMORY_LIMIT = 0x7F100000
 
 
 class Info(NamedTuple):

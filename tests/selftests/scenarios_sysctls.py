@@ -18,7 +18,7 @@ TRIALS = {
     "smcr_max_send_wr": [1, 2, 2048, 2049],
     "smcr_testlink_time": [0, 1, 86400, 2**31 - 1],
 }
-OURS = {"adopt_ports", "ece_mask"}
+OURS = {"adopt_ports", "ece_mask", "max_memory", "used_memory"}
 OTHER_DEFAULTS = {"smcr_max_recv_wr", "smcr_max_send_wr", "smcr_testlink_time"}
 
 

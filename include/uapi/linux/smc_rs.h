@@ -49,6 +49,9 @@ struct smc_rs_info {
 /* The socket was asked for as TCP, and its port is not in the sysctl net.smc.adopt_ports. */
 #define SMC_RS_REASON_PORT_NOT_ENABLED	0x7f060000
 
+/* A decline code of our own: the buffers have reached the sysctl net.smc.max_memory. */
+#define SMC_RS_REASON_MEMORY_LIMIT	0x7f100000
+
 /*
  * Netlink attributes beside those of linux/smc.h and linux/smc_diag.h. They are numbered from 256,
  * so that older programs pass over them.

@@ -46,6 +46,9 @@ pub fn for_cause(cause: Cause, host: &Host, interface: Option<&str>) -> Option<S
             "{place}, free memory or raise the program's memory.max, or ask for smaller buffers \
              with `sysctl net.smc.rmem=16384`"
         ),
+        Reason::MEMORY_LIMIT => format!(
+            "{place}, raise the sysctl net.smc.max_memory; net.smc.used_memory shows what is taken"
+        ),
         Reason::TOO_MANY_DMBS => {
             format!("{place}, close connections; `smcctl ss --transport smc-d` shows who has them")
         }

@@ -1,0 +1,181 @@
+#!/usr/bin/env python3
+"""The cap on the host's buffers, and the cgroups that pay for them."""
+
+import contextlib
+import errno
+import os
+import random
+import re
+import select
+import socket
+import time
+
+import tracing
+from cgroups import Cgroup
+from ctl import assert_doctor_names, assert_ss_names
+from harness import errno_of, main, read_exactly
+from outcome import Mode, Reason, assert_declined, connected, info
+from streams import exchange
+from sysctls import DIRECTORY, changed, new_namespace, read, write
+
+KIB, MIB = 1 << 10, 1 << 20
+LEAST_RING, LEAST_QUEUE = 16 * KIB, 4 * KIB
+WORDS = "the host's buffers have reached their limit"
+
+
+def stuff(sock):
+    """Writes until nothing more fits, and returns how much that was."""
+    total = 0
+    sock.setblocking(False)
+    while True:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                total += sock.send(bytes(64 * KIB))
+        if not select.select([], [sock], [], 0.1)[1]:
+            sock.setblocking(True)
+            return total
+
+
+def eventually(holds):
+    deadline = time.monotonic() + 15
+    while not holds() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return holds()
+
+
+def test_the_cap_is_the_hosts_alone(_):
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    assert abs(read("max_memory") - installed // 4) < 16 * MIB
+    assert errno_of(write, "used_memory", 0) == errno.EACCES
+    for bad in ("-1", "much", 1 << 64):
+        assert errno_of(write, "max_memory", bad) == errno.EINVAL
+    with changed(max_memory=1 << 40):
+        assert read("max_memory") == 1 << 40
+    with new_namespace():
+        assert not list(DIRECTORY.glob("*_memory"))
+
+
+def test_the_count_follows_a_burst_and_returns(net):
+    listener = net.listener()
+    pairs = [net.pair(listener)]
+    before = read("used_memory")
+    pairs += [net.pair(listener) for _ in range(8)]
+    waiting = sum(stuff(client) for client, _ in pairs[1:])
+    assert waiting <= read("used_memory") - before <= 3 * waiting
+    for client, server in pairs[1:]:
+        server.close()
+        client.close()
+    assert eventually(lambda: read("used_memory") <= before), (read("used_memory"), before)
+
+
+def test_at_the_cap_a_new_connection_falls_back(net):
+    listener = net.listener()
+    with changed(max_memory=0):
+        # A ring that is cached costs nothing more, and so is still handed out.
+        pairs = [connected(net, listener)]
+        while info(pairs[-1][0]).mode != Mode.TCP and len(pairs) < 300:
+            pairs.append(connected(net, listener))
+        ends = sorted(pairs[-1], key=lambda end: info(end).diagnosis)
+        assert_declined(*ends, Reason.MEMORY_LIMIT)
+        assert_ss_names(ends[0], WORDS)
+        assert_doctor_names(*listener.getsockname(), WORDS, "net.smc.max_memory")
+    net.pair()
+
+
+def test_busy_connections_stay_near_the_cap(net):
+    listener, clients = net.listener(), []
+    pairs = [net.pair(listener)]
+    cap = read("used_memory") + 4 * MIB
+    with changed(max_memory=cap):
+        while info(pairs[-1][0]).mode != Mode.TCP:
+            assert len(pairs) < 500
+            clients.append(pairs[-1][0])
+            stuff(clients[-1])
+            pairs.append(connected(net, listener))
+        for client in clients:
+            stuff(client)
+        # Each CPU may be a batch behind with its count.
+        slack = os.cpu_count() * 256 * KIB + len(clients) * 2 * LEAST_QUEUE
+        assert cap * 3 // 4 < read("used_memory") < cap + slack, (read("used_memory"), cap)
+
+
+def test_past_half_of_the_cap_rings_are_small(net):
+    listener = net.listener()
+    ballast = net.pair(listener)
+    ballast[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 8 * MIB)
+    with changed(rmem=256 * KIB, wmem=LEAST_RING):
+        roomy = net.pair(listener)
+        assert stuff(roomy[0]) > 4 * LEAST_RING
+        stuff(ballast[0])
+        with changed(max_memory=2 * read("used_memory") - 1):
+            small = net.pair(listener)
+            assert stuff(small[0]) <= 2 * LEAST_RING
+
+
+def test_streams_go_on_at_the_cap(net):
+    ends = [end for _ in range(3) for end in net.pair()]
+    with changed(max_memory=0):
+        exchange(ends, MIB // 2)
+
+
+def test_an_edge_triggered_writer_is_woken_at_the_cap(net):
+    client, server = net.pair()
+    data, received = random.randbytes(MIB), b""
+    client.setblocking(False)
+    with changed(max_memory=0), select.epoll() as poller:
+        poller.register(client, select.EPOLLOUT | select.EPOLLET)
+        sent = 0
+        while sent < len(data):
+            assert poller.poll(10), f"no wake-up after {sent} bytes"
+            with contextlib.suppress(BlockingIOError):
+                while sent < len(data):
+                    sent += client.send(data[sent:])
+            received += read_exactly(server, sent - len(received))
+    assert received == data
+
+
+def test_waiting_bytes_are_charged_to_the_sockets_cgroup(net):
+    listener, owner, writer = net.listener(), Cgroup("owner"), Cgroup("writer")
+    with owner.joined():
+        clients = [net.new() for _ in range(16)]
+    pairs = [connected(net, listener, client) for client in clients]
+    for pair in pairs:
+        net.prove(*pair)
+    with writer.joined():
+        waiting = sum(map(stuff, clients))
+    assert owner.used() > waiting // 2, (owner.used(), waiting)
+    assert writer.used() < waiting // 4, (writer.used(), waiting)
+
+
+def test_children_are_charged_to_the_listeners_cgroup(net):
+    owner, count = Cgroup("listener"), 200
+    with owner.joined():
+        listener = net.listener(count)
+    before = owner.used()
+    clients = [net.connect(listener) for _ in range(count)]
+    assert owner.used() - before > len(clients) * KIB, (owner.used(), before)
+
+
+def test_no_allocation_for_a_connection_may_compact(net):
+    """Compaction needs `__GFP_IO` and direct reclaim, and more than one page."""
+    listener = net.listener()
+    net.pair(listener)
+    tracing.mount()
+    event = tracing.ROOT / "events/kmem/mm_page_alloc"
+    (tracing.ROOT / "trace").write_text("")
+    (event / "filter").write_text("order > 0")
+    (event / "enable").write_text("1")
+    pairs = [connected(net, listener) for _ in range(40)]
+    for pair in pairs:
+        net.prove(*pair)
+    stuff(pairs[0][0])
+    (event / "enable").write_text("0")
+    found = re.findall(r"order=\d+ .*gfp_flags=(\S+)", (tracing.ROOT / "trace").read_text())
+    assert found
+    # A DIBS driver asks with GFP_KERNEL, and the event doesn't show the scope that narrows that.
+    ours = {flags for flags in found if "NOMEMALLOC" not in flags}
+    assert not {flags for flags in ours if "GFP_KERNEL" in flags}, ours
+
+
+if __name__ == "__main__":
+    main(globals())
