@@ -6,20 +6,23 @@
 //!
 //! 1. a listener's intake, then a socket's control, then a listener's children
 //! 2. a shard of the socket list, the registry's groups, a group's set-up, a device's buffers
+//!    or waiting ends
 //! 3. a connection's sending, receiving or TCP mutex, then the TCP sock's lock
 //! ---
-//! 4. a connection's state
+//! 4. a connection's state, which is one lock for the two ends of a local one
 //! 5. a group's state
 //! 6. a link's send queue, or the DIBS device's own locks
 //! 7. a socket's wait queue
 
 #![forbid(unsafe_code)]
 
+mod chunks;
 mod connection;
 mod group;
 mod groups;
 mod handshake;
 mod ism_devices;
+pub mod local;
 mod namespace;
 pub mod pnet;
 mod ports;
@@ -33,7 +36,7 @@ pub mod stats;
 mod transport;
 mod way;
 
-pub use connection::{Connection, Mode};
+pub use connection::{Connection, Glance, Mode};
 pub use group::{GroupInfo, LinkInfo};
 pub use handshake::{Handshake, Outcome, Progress};
 pub use namespace::Namespace;

@@ -32,7 +32,7 @@ use kernel::{
 
 /// Membership of this VLAN is how an ISM device shows that it speaks version 2.
 const V2_VLAN: u16 = 0x1fff;
-const LOOPBACK_FABRIC: u16 = 0xffff;
+pub const LOOPBACK_FABRIC: u16 = 0xffff;
 
 /// It must be shut down before it is dropped.
 #[pin_data]

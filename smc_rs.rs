@@ -31,6 +31,12 @@ module! {
     name: "smc_rs",
     description: "Shared Memory Communications (AF_SMC) sockets",
     license: "GPL",
+    params: {
+        local_device: bool {
+            default: true,
+            description: "Join sockets of this host in memory; without it they use the DIBS loopback",
+        },
+    },
 }
 
 /// Dropped from the top down, the reverse of the order in which they are made.
@@ -51,7 +57,7 @@ impl kernel::Module for SmcRs {
         };
         budget::set_default();
         let workqueue = sys::Workqueue::new()?;
-        let core = core::Running::start()?;
+        let core = core::Running::start(module_parameters::local_device.value())?;
         let admin = admin::Registration::new(module).inspect_err(explain)?;
         let sockets =
             sys::net::Registration::new::<socket::SmcSocket>(module).inspect_err(explain)?;

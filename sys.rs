@@ -36,7 +36,7 @@ pub use fifo::{Fifo, Node};
 pub use job::{Job, Worker, Workqueue};
 pub use later::drop_later;
 pub(crate) use lock::new_bh_lock;
-pub use lock::BhLock;
+pub use lock::{BhGuard, BhLock};
 pub use pages::Pages;
 pub use per_cpu::{Counter, PerCpu};
 pub use roster::Roster;
@@ -89,6 +89,11 @@ pub fn random<const N: usize>() -> [u8; N] {
     // SAFETY: `bytes` is valid for writing `N` bytes.
     unsafe { raw::get_random_bytes(bytes.as_mut_ptr().cast(), N) };
     bytes
+}
+
+pub fn random_u64() -> u64 {
+    // SAFETY: No preconditions.
+    unsafe { raw::rs_random_u64() }
 }
 
 /// The start of this host's name, padded with blanks.

@@ -4,16 +4,17 @@
 
 use super::format::pnet_text;
 use crate::{
+    clc::IsmId,
     core::{
         pnet::{Label, Labelled, PORTS},
         Registry,
     },
-    ism,
     llc::{LinkId, Symmetry},
     sys::{
+        self,
         abi::*,
         genl::{Kind, Message, Replies, Request},
-        ib, Adapter, Pci,
+        ib, Adapter, DeviceName, Pci,
     },
 };
 use kernel::{prelude::*, sync::Arc};
@@ -39,35 +40,59 @@ fn write_label(message: &mut Message<'_>, label: Option<Label>) -> Result {
     )
 }
 
-fn write_ism(message: &mut Message<'_>, known: &Labelled, device: &ism::Device) -> Result {
-    let (groups, [label, _]) = (u32::try_from(device.group_count())?, known.labels);
-    message.put(SMC_NLA_DEV_USE_CNT, groups)?;
-    // An SMC-D group has no other device to move to.
-    message.put(SMC_NLA_DEV_IS_CRIT, groups != 0)?;
-    let without_pci = Pci {
-        channel: device.id.fabric,
-        ..Pci::default()
-    };
-    write_pci(message, &known.adapter.pci().unwrap_or(without_pci))?;
-    message.nest(SMC_NLA_DEV_PORT, |port| write_label(port, label))?;
-    message.text(
-        SMC_RS_NLA_DEV_NAME,
-        &known.adapter.name().unwrap_or([0; 64]),
-    )?;
-    message.bytes(SMC_RS_NLA_DEV_GID, &device.id.gid)
+struct IsmDevice {
+    id: IsmId,
+    name: DeviceName,
+    pci: Option<Pci>,
+    label: Option<Label>,
+    groups: usize,
+}
+
+impl IsmDevice {
+    fn write(self, message: &mut Message<'_>) -> Result {
+        message.put(SMC_NLA_DEV_USE_CNT, u32::try_from(self.groups)?)?;
+        // An SMC-D group has no other device to move to.
+        message.put(SMC_NLA_DEV_IS_CRIT, self.groups != 0)?;
+        let without_pci = Pci {
+            channel: self.id.fabric,
+            ..Pci::default()
+        };
+        write_pci(message, &self.pci.unwrap_or(without_pci))?;
+        message.nest(SMC_NLA_DEV_PORT, |port| write_label(port, self.label))?;
+        message.text(SMC_RS_NLA_DEV_NAME, &self.name)?;
+        message.bytes(SMC_RS_NLA_DEV_GID, &self.id.gid)
+    }
 }
 
 pub fn of_ism(request: &Request<'_>, replies: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
     let wants_all = request.bytes(SMC_RS_NLA_ALL_DEVICES).is_some();
+    let mut list = |device: IsmDevice| {
+        replies.add(|message| message.nest(SMC_GEN_DEV_SMCD, |nest| device.write(nest)))
+    };
+    if let Some(device) = registry.local.as_ref().filter(|_| wants_all) {
+        list(IsmDevice {
+            id: device.id,
+            name: sys::padded(b"local"),
+            pci: None,
+            label: None,
+            groups: device.groups(&registry)?.len(),
+        })?;
+    }
     for device in registry.ism.devices.iter() {
         let known = registry
             .pnet
             .devices()
             .find(|known| known.adapter.is_ism(&device.dibs));
         if let Some(known) = known.filter(|_| wants_all || !device.is_loopback()) {
-            let write = |nest: &mut Message<'_>| write_ism(nest, &known, &device);
-            replies.add(|message| message.nest(SMC_GEN_DEV_SMCD, write))?;
+            let [label, _] = known.labels;
+            list(IsmDevice {
+                id: device.id,
+                name: known.adapter.name().unwrap_or([0; 64]),
+                pci: known.adapter.pci(),
+                label,
+                groups: device.group_count(),
+            })?;
         }
     }
     Ok(())

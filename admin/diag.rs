@@ -163,7 +163,7 @@ fn describe(
         message.put(SMC_DIAG_SHUTDOWN, u8::from(read) | (u8::from(write) << 1))?;
         message.put(SMC_DIAG_FALLBACK, [reason, diagnosis])?;
         if let Stage::Stream(connection) = &stage {
-            extensions::write(message, connection, wanted, identity.cookie)?;
+            extensions::write(message, socket, connection, wanted, identity.cookie)?;
         }
         if u32::from(wanted) & SMC_RS_DIAG_EXT != 0 {
             message.put(SMC_RS_DIAG_STREAM, stream_of(socket, options))?;

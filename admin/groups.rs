@@ -4,7 +4,7 @@
 
 use super::format::{device_of, gid_text, halves, pnet_text, role_number, wire_id};
 use crate::{
-    clc::Terms,
+    clc::{IsmId, Terms},
     core::{GroupInfo, LinkInfo, PnetId, Registry},
     ism,
     llc::{LinkId, Symmetry},
@@ -39,12 +39,11 @@ fn write_v2(message: &mut Message<'_>, attribute: u32, terms: &Terms) -> Result 
 
 fn write_ism_group(
     message: &mut Message<'_>,
-    registry: &Registry,
-    device: &ism::Device,
+    device: &IsmId,
+    pnet_id: Option<PnetId>,
     group: &ism::GroupInfo,
 ) -> Result {
-    let ([gid, extension], [peer, peer_extension]) =
-        (halves(&device.id.gid), halves(&group.key.peer));
+    let ([gid, extension], [peer, peer_extension]) = (halves(&device.gid), halves(&group.key.peer));
     message.put(SMC_NLA_LGR_D_ID, wire_id(group.id))?;
     message.put(SMC_NLA_LGR_D_GID, gid)?;
     message.put(SMC_NLA_LGR_D_EXT_GID, extension)?;
@@ -54,28 +53,30 @@ fn write_ism_group(
     message.put(SMC_NLA_LGR_D_VLAN_ID, group.key.vlan as u8)?;
     message.put(SMC_NLA_LGR_D_CONNS_NUM, group.connections)?;
     // The C module sends four bytes, whatever its header says.
-    message.put(SMC_NLA_LGR_D_CHID, u32::from(device.id.fabric))?;
+    message.put(SMC_NLA_LGR_D_CHID, u32::from(device.fabric))?;
     // Send queues belong to connections, and not to their group.
     message.uint(SMC_NLA_LGR_D_SNDBUF_ALLOC, 0)?;
     message.uint(SMC_NLA_LGR_D_DMB_ALLOC, group.buffer_bytes)?;
-    message.text(
-        SMC_NLA_LGR_D_PNETID,
-        &pnet_text(registry.pnet.of_ism(&device.dibs)),
-    )?;
+    message.text(SMC_NLA_LGR_D_PNETID, &pnet_text(pnet_id))?;
     write_v2(message, SMC_NLA_LGR_D_V2_COMMON, &group.terms)?;
     message.put(SMC_RS_NLA_LGR_ECE, u32::from(group.key.options.0))
 }
 
 pub fn of_ism(request: &Request<'_>, replies: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
+    let mut list = |device: &IsmId, pnet_id, groups: KVec<ism::GroupInfo>| {
+        let visible = |group: &&ism::GroupInfo| may_see(request.net(), group.key.namespace);
+        groups.iter().filter(visible).try_for_each(|group| {
+            let write = |nest: &mut Message<'_>| write_ism_group(nest, device, pnet_id, group);
+            replies.add(|message| message.nest(SMC_GEN_LGR_SMCD, write))
+        })
+    };
+    if let Some(device) = &registry.local {
+        list(&device.id, None, device.groups(&registry)?)?;
+    }
     for device in registry.ism.devices.iter() {
-        for group in device.groups()? {
-            if may_see(request.net(), group.key.namespace) {
-                let write =
-                    |nest: &mut Message<'_>| write_ism_group(nest, &registry, &device, &group);
-                replies.add(|message| message.nest(SMC_GEN_LGR_SMCD, write))?;
-            }
-        }
+        let pnet_id = registry.pnet.of_ism(&device.dibs);
+        list(&device.id, pnet_id, device.groups()?)?;
     }
     Ok(())
 }

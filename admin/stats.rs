@@ -47,7 +47,7 @@ impl Census {
                 Mode::Rdma => &mut census.rdma,
                 _ => &mut census.ism,
             };
-            held.rings = held.rings.saturating_add(buffers.ring.into());
+            held.rings = held.rings.saturating_add(buffers.held.into());
             held.queued = held.queued.saturating_add(buffers.queued.into());
         }
         census

@@ -18,7 +18,8 @@ const RELEASE: u8 = 1;
 
 pub fn info(_: &Request<'_>, replies: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
-    let has_ism_v2 = registry.ism.devices.iter().any(|device| device.speaks_v2());
+    let has_ism_v2 =
+        registry.local.is_some() || registry.ism.devices.iter().any(|device| device.speaks_v2());
     replies.add(|message| {
         message.nest(SMC_GEN_SYS_INFO, |nest| {
             nest.put(SMC_NLA_SYS_VER, VERSION)?;

@@ -143,6 +143,18 @@ impl Flow {
         self.peer_final.then(|| self.break_off())
     }
 
+    /// Whether `len` bytes can go to `peer`, the other end itself, and leave nothing else to say.
+    #[inline(always)]
+    pub fn can_hand_over(&self, peer: &Self, len: u32) -> bool {
+        !(self.eventful | peer.eventful) && self.outbound.can_hand_over(len)
+    }
+
+    /// Does what writing those bytes, a message and its receipt would.
+    #[inline(always)]
+    pub fn hand_over(&mut self, peer: &mut Self, len: u32) {
+        peer.inbound.take_over(self.outbound.hand_over(len));
+    }
+
     /// For an urgent send that was cut short.
     pub fn mark_last_unsent_urgent(&mut self) {
         self.eventful = true;

@@ -116,6 +116,12 @@ impl Inbound {
         arrival
     }
 
+    /// The peer is in this kernel, and has handed over the bytes up to `produced`.
+    #[inline(always)]
+    pub(super) fn take_over(&mut self, produced: Position) {
+        self.produced = produced;
+    }
+
     /// Acts on a message's flags, of which `raised` are new.
     #[cold]
     fn obey(
@@ -237,6 +243,17 @@ impl Inbound {
         self.produced.total
     }
 
+    #[inline(always)]
+    pub fn consumed(&self) -> u64 {
+        self.consumed.total
+    }
+
+    /// `is_readable`, for a stream that has had no urgent data.
+    #[inline(always)]
+    pub fn reaches(&self, low_water: u32) -> bool {
+        self.unread() >= low_water || self.unread() >= self.reachable(low_water)
+    }
+
     /// The largest low-water mark that the peer is sure to reach.
     #[inline]
     pub fn reachable(&self, low_water: u32) -> u32 {
@@ -285,6 +302,14 @@ impl Inbound {
         }
     }
 
+    /// Consumes what `unmarked` gave, or the start of it.
+    #[inline(always)]
+    pub fn consume_unmarked(&mut self, len: u32) {
+        self.consumed = self.consumed.advanced(len, self.size);
+        self.released = self.consumed;
+        self.note_freed();
+    }
+
     /// `len` is at most the ring's size.
     #[inline]
     pub fn consume(&mut self, len: u32, inline: impl Fn() -> bool) {
@@ -313,7 +338,7 @@ impl Inbound {
 
     /// Whether the peer should hear how far we have read, even with nothing else to say.
     #[inline]
-    pub(super) fn owes_update(&self) -> bool {
+    pub fn owes_update(&self) -> bool {
         self.update_due
     }
 

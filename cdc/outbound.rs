@@ -118,6 +118,18 @@ impl Outbound {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn can_hand_over(&self, len: u32) -> bool {
+        self.written == self.announced.total && len < self.window()
+    }
+
+    #[inline(always)]
+    pub(super) fn hand_over(&mut self, len: u32) -> Position {
+        let end = self.produced.advanced(len, self.size);
+        (self.written, self.produced, self.announced) = (end.total, end, end);
+        end
+    }
+
     /// Moves up to `limit` unsent bytes into the ring, and returns how many.
     ///
     /// `put(offset, back, most)` is called up to `pieces` times. It puts at `offset` up to `most`

@@ -22,7 +22,8 @@ impl Options {
     pub const URGENT_ECHO: Options = Options(2);
 
     pub(super) const FOR_RDMA: Options = Options(Self::KEY_NOTICES.0 | Self::URGENT_ECHO.0);
-    pub(super) const FOR_ISM: Options = Self::URGENT_ECHO;
+    /// Those that are of use on SMC-D.
+    pub const FOR_ISM: Options = Self::URGENT_ECHO;
     pub(super) const KNOWN: Options = Options(Self::FOR_RDMA.0 | Self::FOR_ISM.0);
 
     /// Whether all of `options` are in the set.

@@ -3,7 +3,7 @@
 //! Why a connection doesn't use SMC, or stopped.
 
 /// A diagnosis code, with the values of Linux's C module. A peer may send any other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reason(pub u32);
 
 macro_rules! reasons {

@@ -69,6 +69,17 @@ impl Default for Terms {
 }
 
 impl Terms {
+    /// What a host would agree on with itself.
+    pub fn with_itself(eid: Eid, host_name: [u8; 32]) -> Terms {
+        Terms {
+            version: Version::V2,
+            eid,
+            release: RELEASE,
+            host_name,
+            ..Terms::default()
+        }
+    }
+
     /// The client's answer to these terms of an Accept, having offered the options `offered`.
     pub fn confirming(&self, host_name: [u8; 32], offered: Options) -> Terms {
         Terms {

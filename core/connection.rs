@@ -7,13 +7,24 @@
 //! change goes through `update`, which then sends what is due and wakes whoever can go on.
 
 mod close;
+mod end;
+mod inbox;
 mod link;
+mod local;
 mod receive;
 mod send;
 mod status;
+mod trickle;
 mod turn;
 
-use self::turn::Turn;
+pub use self::receive::Glance;
+
+use self::{
+    end::End,
+    inbox::{Inbox, Ring},
+    trickle::Trickle,
+    turn::Turn,
+};
 use super::{
     log_end,
     send_queue::SendQueue,
@@ -25,7 +36,7 @@ use crate::{
     sys::{
         self,
         net::{poll, Sock, TcpState},
-        new_bh_lock, BhLock, Drain, Job, Pages, Worker,
+        Drain, Job, Pages, Worker,
     },
     wire::Instant,
 };
@@ -45,17 +56,18 @@ pub enum Mode {
 /// The most that is copied under the spinlock.
 const SHORT_COPY: u32 = 2048;
 
-struct Ring {
-    pages: Pages,
-    /// Where in the pages it starts.
-    base: u32,
-}
-
+#[derive(Default)]
 struct State {
     flow: Flow,
+    inbox: Inbox,
     queue: SendQueue,
     /// Gone once the connection is over; no deadline is set after that.
     transport: Option<Transport>,
+    /// A local peer, while it listens.
+    peer: Option<Arc<Connection>>,
+    /// Our message for it, until the lock is released.
+    mail: Option<Message>,
+    trickle: Trickle,
     /// Messages that the peer's adapter hasn't acknowledged.
     in_flight: u32,
     hold: send::Hold,
@@ -97,11 +109,10 @@ struct Effects {
 pub struct Connection {
     sock: ARef<Sock>,
     pub mode: Mode,
-    ring: Ring,
+    pub is_local: bool,
     /// Set if the peer's ring is mapped here.
     peer_ring: SetOnce<Ring>,
-    #[pin]
-    state: BhLock<State>,
+    state: End,
     #[pin]
     sending: Turn,
     #[pin]
@@ -131,26 +142,19 @@ impl Connection {
         let base = Self::header_size(mode);
         let state = State {
             flow: Flow::new(buffer_size.saturating_sub(base)),
-            queue: SendQueue::new(),
-            transport: None,
-            in_flight: 0,
-            hold: send::Hold::default(),
-            wants_space: false,
-            wants_ring: false,
-            stalled: false,
-            reader_sleeps: false,
-            progress_at: Instant::default(),
-            doubt_until: None,
-            closing: close::Stage::default(),
-            options: Options::NONE,
-            reason: Reason::NONE,
+            inbox: Inbox::Ring(Ring { pages, base }),
+            ..State::default()
         };
+        Self::with_end(sock, mode, false, End::new(state)?)
+    }
+
+    fn with_end(sock: &Sock, mode: Mode, is_local: bool, state: End) -> Result<Arc<Self>> {
         let connection = pin_init!(Self {
             sock: sock.into(),
             mode,
-            ring: Ring { pages, base },
+            is_local,
             peer_ring: SetOnce::new(),
-            state <- new_bh_lock!(state),
+            state,
             sending <- Turn::new(),
             receiving <- Turn::new(),
             tcp <- new_mutex!(close::Tcp::Negotiating),
@@ -188,10 +192,8 @@ impl Connection {
                 .filter(|_| !state.closing.severed)
                 .ok_or(Reason::NO_ACTIVE_LINK)?;
             transport.outlet = outlet.take();
-            state
-                .flow
-                .outbound
-                .open(buffer_size.saturating_sub(Self::header_size(self.mode)));
+            let header = state.inbox.ring().map_or(0, |ring| ring.base);
+            state.flow.outbound.open(buffer_size.saturating_sub(header));
             state.options = options;
             if options.has(Options::URGENT_ECHO) {
                 state.flow.echo_urgent();
@@ -209,13 +211,24 @@ impl Connection {
 
     #[inline(always)]
     fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut State, &mut Effects) -> R) -> R {
-        let mut effects = Effects::default();
-        let result = {
-            let mut state = self.state.lock();
-            let result = change(&mut state, &mut effects);
-            self.settle(&mut state, &mut effects);
-            result
-        };
+        self.update_both(|state, _, effects| change(state, effects))
+    }
+
+    /// `change` gets a local peer's state too, in which it may only store bytes.
+    #[inline(always)]
+    fn update_both<R>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State, &mut State, &mut Effects) -> R,
+    ) -> R {
+        let (mut held, mut effects) = (self.state.lock(), Effects::default());
+        let (state, other) = held.both();
+        let result = change(state, other, &mut effects);
+        self.settle(state, &mut effects);
+        if state.mail.is_some() {
+            self.deliver(held, &mut effects);
+        } else {
+            drop(held);
+        }
         self.carry_out(effects);
         result
     }
@@ -304,6 +317,10 @@ impl Connection {
             match transport.transmit(flow, queue, limit) {
                 Ok(Sent::Delivered(0)) => {}
                 Ok(Sent::Delivered(len)) => Self::release(state, len),
+                Ok(Sent::ByHand(len, message)) => {
+                    state.mail = Some(message);
+                    Self::release(state, len);
+                }
                 Ok(Sent::InFlight) => *in_flight = in_flight.saturating_add(1),
                 Ok(Sent::Later) => return,
                 Err(_) => return self.sever(state, effects),
@@ -351,6 +368,7 @@ impl Connection {
     #[inline(always)]
     fn apply(&self, state: &mut State, effects: &mut Effects, message: &Message) {
         let inline = || self.sock.urgent_is_inline();
+        let before = state.flow.inbound.received();
         let Ok(news) = state.flow.receive(message, inline) else {
             return self.fail_for(state, effects, Reason::BAD_CURSOR, EPROTO);
         };
@@ -368,15 +386,14 @@ impl Connection {
                 effects.events |= poll::IN;
             }
         }
-        let urgent = news
-            .arrival
-            .urgent_offset
-            .map(|offset| self.ring.pages.read(self.ring.base.wrapping_add(offset)));
-        if let Some(Ok([byte])) = urgent {
-            state.flow.inbound.keep_urgent(byte);
-            effects.events |= poll::PRI;
+        if let Some(offset) = news.arrival.urgent_offset {
+            let end = before.wrapping_add(news.arrival.span.len.into());
+            if let Some(byte) = state.inbox.byte(end.wrapping_sub(1), offset) {
+                state.flow.inbound.keep_urgent(byte);
+                effects.events |= poll::PRI;
+            }
         }
-        effects.sigurg = news.arrival.signal;
+        effects.sigurg |= news.arrival.signal;
         if news.ended {
             effects.changed = Some(if state.flow.writing_is_over() {
                 poll::HUP
@@ -398,9 +415,12 @@ impl Connection {
 /// SMC-D's interrupt: the header before the ring has changed.
 impl Drain for Connection {
     fn drain(this: &Arc<Self>) -> bool {
-        if let Ok(message) = Header::read(|offset| this.ring.pages.load(offset)) {
-            this.update(|state, effects| this.apply(state, effects, &message));
-        }
+        this.update(|state, effects| {
+            let read = |ring: &Ring| Header::read(|offset| ring.pages.load(offset));
+            if let Some(Ok(message)) = state.inbox.ring().map(read) {
+                this.apply(state, effects, &message);
+            }
+        });
         false
     }
 }

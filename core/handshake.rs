@@ -13,6 +13,7 @@ mod client;
 mod endpoint;
 mod host;
 mod over_ism;
+mod over_local;
 mod over_rdma;
 mod server;
 
@@ -74,6 +75,8 @@ enum Step {
     Again,
     Wait,
     Connected,
+    /// With no message, by the local device.
+    Joined(Arc<Connection>),
 }
 
 /// What both roles have.
@@ -138,6 +141,7 @@ impl Handshake {
                     Ok(outcome) => outcome,
                     Err(reason) => common.stop(sock, Stop::Fail(reason, ECONNABORTED)),
                 },
+                Ok(Step::Joined(connection)) => Outcome::Smc(connection, Version::V2),
                 Err(stop) => common.stop(sock, stop),
             });
         }

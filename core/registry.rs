@@ -3,7 +3,7 @@
 //! What this host has: its identity, its devices and its link groups.
 
 use super::{
-    groups::Groups, ism_devices::IsmDevices, pnet::Pnet, socket_list::SocketList, Namespace,
+    groups::Groups, ism_devices::IsmDevices, local, pnet::Pnet, socket_list::SocketList, Namespace,
 };
 use crate::{
     clc::{Eid, Eids},
@@ -40,6 +40,8 @@ pub struct Registry {
     pub rdma: Groups,
     #[pin]
     pub ism: IsmDevices,
+    /// Unless the module's parameter has switched it off.
+    pub local: Option<Arc<local::Device>>,
     #[pin]
     pub pnet: Pnet,
     #[pin]
@@ -51,12 +53,13 @@ impl Registry {
         REGISTRY.get()
     }
 
-    fn new() -> Result<Arc<Self>> {
+    fn new(with_local_device: bool) -> Result<Arc<Self>> {
         let mut name = *b"SMC-RS-0000000000000000000000000";
         for (letter, random) in name.iter_mut().skip(7).zip(sys::random::<25>()) {
             *letter = b'A'.wrapping_add(random % 26);
         }
         let system_eid = Eid::parse(&name).ok_or(EINVAL)?;
+        let local = with_local_device.then(local::Device::new).transpose()?;
         let registry = pin_init!(Self {
             peer_id: sys::random(),
             system_eid,
@@ -64,6 +67,7 @@ impl Registry {
             user_eids <- Roster::new(),
             rdma <- Groups::new(),
             ism <- IsmDevices::new(),
+            local,
             pnet <- Pnet::new(),
             sockets <- SocketList::new(),
         });
@@ -164,9 +168,9 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn start() -> Result<Self> {
+    pub fn start(with_local_device: bool) -> Result<Self> {
         let namespaces = PerNetRegistration::new()?;
-        REGISTRY.replace(Some(Registry::new()?));
+        REGISTRY.replace(Some(Registry::new(with_local_device)?));
         let published = Published;
         let interfaces = InterfaceWatch::new::<Pnet>()?;
         let ib = ib::Registration::new::<Groups>()?;
@@ -186,6 +190,7 @@ impl Drop for Running {
         // DIBS refuses to let a client go that still has buffers, before it removes any device.
         if let Some(registry) = Registry::get() {
             registry.ism.retire();
+            registry.local.iter().for_each(|device| device.shut_down());
         }
     }
 }

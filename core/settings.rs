@@ -5,6 +5,7 @@
 use super::Namespace;
 use crate::{
     budget,
+    clc::Options,
     sys::{net::Sock, Pages},
 };
 use kernel::{
@@ -13,6 +14,8 @@ use kernel::{
 };
 
 const DEFAULT_BUFFER: u32 = 64 << 10;
+/// It costs no memory, and a wide one needs fewer cursor updates.
+const LOCAL_WINDOW: u32 = 512 << 10;
 
 /// Each is named as its file is.
 pub struct Tunables {
@@ -117,6 +120,20 @@ impl Settings {
     /// The limit of a send queue whose program has set none, unless it is to grow as TCP's would.
     pub fn fixed_send_buffer(&self) -> Option<u32> {
         Some(self.wmem).filter(|&bytes| bytes != DEFAULT_BUFFER)
+    }
+
+    /// The extensions that may be used. The wire has room for the low bits alone.
+    pub fn options(&self) -> Options {
+        Options(self.ece_mask as u16)
+    }
+
+    /// What stands for the ring's size on the local device.
+    pub fn local_window(&self, sock: &Sock) -> u32 {
+        if sock.receive_buffer_is_set() || self.rmem != DEFAULT_BUFFER {
+            self.ring_bytes(sock)
+        } else {
+            budget::ring_bytes(LOCAL_WINDOW)
+        }
     }
 
     /// How large a ring the sock should get. As in TCP, half of `SO_RCVBUF` is for data.

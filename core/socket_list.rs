@@ -8,6 +8,7 @@ use super::Connection;
 use crate::{
     clc::Reason,
     sys::net::{Sock, Traffic},
+    wire::Role,
 };
 use core::mem;
 use kernel::{
@@ -31,6 +32,7 @@ pub enum Stage {
 
 pub trait Listed: Send + Sync {
     fn sock(&self) -> &Sock;
+    fn role(&self) -> Role;
     fn stage(&self) -> Stage;
     /// Why it isn't a stream, and the code in the peer's Decline.
     fn reasons(&self) -> (Reason, Reason);

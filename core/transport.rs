@@ -9,7 +9,7 @@ pub use rdma::{RdmaInlet, RdmaOutlet};
 
 use super::send_queue::SendQueue;
 use crate::{
-    cdc::{Delivery, Flow, Packet, Span, Verdict},
+    cdc::{Delivery, Flow, Message, Packet, Span, Verdict},
     ism,
     llc::LinkId,
     sys::Pages,
@@ -20,6 +20,7 @@ use kernel::prelude::*;
 pub enum Outlet {
     Rdma(RdmaOutlet),
     Dibs(ism::Outlet),
+    Local,
 }
 
 impl Outlet {
@@ -27,7 +28,7 @@ impl Outlet {
     /// copied straight there.
     pub fn mapped_ring(&self) -> Option<(&Pages, u32)> {
         match self {
-            Self::Rdma(_) => None,
+            Self::Rdma(_) | Self::Local => None,
             Self::Dibs(outlet) => outlet.mapped_ring(),
         }
     }
@@ -37,11 +38,17 @@ impl Outlet {
 pub enum Inlet {
     Rdma(RdmaInlet),
     Dibs(ism::Channel),
+    /// The peer's token differs in its lowest bit.
+    Local {
+        token: u64,
+    },
 }
 
 /// What became of a message and the bytes before it.
 pub enum Sent {
     Delivered(u32),
+    /// A local peer has these bytes already, and the caller gives it the message.
+    ByHand(u32, Message),
     /// `Connection::delivered` follows, or a move to another link.
     InFlight,
     /// Nothing went. `Connection::resume` follows, a move, or the end of the transport.
@@ -67,6 +74,10 @@ impl Transport {
     #[inline]
     pub fn transmit(&mut self, flow: &mut Flow, queue: &SendQueue, limit: u32) -> Result<Sent> {
         match (&mut self.outlet, &self.inlet) {
+            (Some(Outlet::Local), _) => {
+                flow.outbound.produce(limit);
+                Ok(Sent::ByHand(limit, flow.announce()))
+            }
             (Some(Outlet::Dibs(outlet)), _) => {
                 let moved = flow.outbound.fill(limit, u32::MAX, |to, back, most| {
                     let (pages, from, len) = queue.piece(back, most)?;
@@ -103,7 +114,7 @@ impl Transport {
     pub fn receive(&mut self, packet: &Packet, link: LinkId, flow: &Flow) -> Verdict {
         match &mut self.inlet {
             Inlet::Rdma(inlet) => inlet.receive(packet, link, flow),
-            Inlet::Dibs(_) => Verdict::Ignore,
+            Inlet::Dibs(_) | Inlet::Local { .. } => Verdict::Ignore,
         }
     }
 

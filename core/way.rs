@@ -11,6 +11,10 @@ use kernel::sync::Arc;
 
 pub enum Way {
     Ism(ism::ConnectionInfo),
+    /// The peer's token differs in its lowest bit.
+    Local {
+        token: u64,
+    },
     Rdma {
         group: Arc<Group>,
         /// The one that it sends on.
@@ -26,6 +30,7 @@ impl Way {
             (Inlet::Dibs(channel), Outlet::Dibs(outlet)) => {
                 Some(Self::Ism(channel.info(Some(outlet))))
             }
+            (&Inlet::Local { token }, _) => Some(Self::Local { token }),
             (Inlet::Rdma(inlet), Outlet::Rdma(outlet)) => Some(Self::Rdma {
                 group: inlet.lease.seat.group.clone(),
                 link: outlet.link,
@@ -38,7 +43,7 @@ impl Way {
     /// That of an RDMA device.
     pub fn device_name(&self) -> Option<DeviceName> {
         match self {
-            Self::Ism(_) => None,
+            Self::Ism(_) | Self::Local { .. } => None,
             Self::Rdma { group, link, .. } => group.link(*link).port()?.device.name().ok(),
         }
     }

@@ -15,14 +15,6 @@ use crate::{
 use kernel::sync::atomic::Relaxed;
 
 impl SmcSocket {
-    fn role(&self) -> Role {
-        if self.is_client.load(Relaxed) {
-            Role::Client
-        } else {
-            Role::Server
-        }
-    }
-
     pub(super) fn count_connection(&self, connection: &Connection, version: Version) {
         let sizes = connection.buffers();
         self.namespace.stats.count(connection.mode, |usage| {
@@ -104,6 +96,14 @@ impl SmcSocket {
 impl Listed for SmcSocket {
     fn sock(&self) -> &Sock {
         &self.sock
+    }
+
+    fn role(&self) -> Role {
+        if self.is_client.load(Relaxed) {
+            Role::Client
+        } else {
+            Role::Server
+        }
     }
 
     fn stage(&self) -> Stage {

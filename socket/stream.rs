@@ -5,13 +5,21 @@
 use super::{Carrier, SmcSocket};
 use crate::{
     clc::Reason,
-    core::stats::Strain,
+    core::{stats::Strain, Connection, Glance},
     sys::net::{poll, Incoming, Outgoing, Patience, Socket, TcpState},
     wire::Role,
 };
 use kernel::{prelude::*, sync::Arc};
 
 impl SmcSocket {
+    /// `look` must not sleep.
+    #[inline(always)]
+    fn peek_stream<R>(&self, look: impl FnOnce(&Arc<Connection>) -> Option<R>) -> Option<R> {
+        (self.carrier() == Carrier::Stream)
+            .then(|| self.connection.peek(look))
+            .flatten()
+    }
+
     #[inline(never)]
     fn await_handshake(&self, socket: &Socket, patience: &mut Patience) -> Result {
         let is_over = || self.carrier() != Carrier::Handshake;
@@ -27,9 +35,9 @@ impl SmcSocket {
         socket: &Socket,
         message: &mut Outgoing<'_>,
     ) -> Option<Result<usize>> {
-        let sent = self.stream().and_then(|connection| {
+        let sent = self.peek_stream(|connection| {
             let len = connection.try_send(message)?;
-            self.count_sent(&connection, len, &Strain::default());
+            self.count_sent(connection, len, &Strain::default());
             Some(len)
         });
         sent.map(Ok).or_else(|| self.send_any(socket, message))
@@ -73,6 +81,27 @@ impl SmcSocket {
         socket: &Socket,
         message: &mut Incoming<'_>,
     ) -> Option<Result<usize>> {
+        let seen = self.peek_stream(|connection| {
+            let mut strain = Strain::default();
+            let seen = connection.glance(message, &mut strain);
+            if let Glance::Took(len) = seen {
+                self.count_received(connection, len as usize, &strain);
+            }
+            Some(seen)
+        });
+        match seen {
+            Some(Glance::Took(len)) => Some(Ok(len as usize)),
+            seen => self.receive_any(socket, message, seen.unwrap_or(Glance::Undecided)),
+        }
+    }
+
+    #[inline(never)]
+    fn receive_any(
+        &self,
+        socket: &Socket,
+        message: &mut Incoming<'_>,
+        seen: Glance,
+    ) -> Option<Result<usize>> {
         if message.error_queue() {
             return None;
         }
@@ -88,7 +117,7 @@ impl SmcSocket {
             }
         }
         let (connection, mut strain) = (self.stream()?, Strain::default());
-        let result = connection.receive(socket, message, patience, &mut strain);
+        let result = connection.receive(socket, message, seen, patience, &mut strain);
         if message.urgent() && result.is_ok() {
             self.count_urgent_call(&connection);
         } else if message.is_splice() {
@@ -105,7 +134,7 @@ impl SmcSocket {
         match self.carrier() {
             Carrier::Tcp => None,
             Carrier::Handshake => Some(0),
-            Carrier::Stream => Some(self.connection.get()?.poll()),
+            Carrier::Stream => self.connection.peek(|stream| Some(stream.poll())),
             Carrier::Listener => {
                 let listener = self
                     .as_listener()

@@ -3,7 +3,7 @@
 //! An optional `Arc` that is read often, without a lock, and seldom replaced.
 
 use super::raw;
-use core::{marker::PhantomData, ptr};
+use core::{marker::PhantomData, mem::ManuallyDrop, ptr};
 use kernel::sync::{
     atomic::{Acquire, Atomic, Full},
     rcu, Arc, ArcBorrow,
@@ -37,6 +37,19 @@ impl<T> ArcCell<T> {
         let value = self.value.load(Acquire);
         // SAFETY: By the invariant, the cell's reference outlasts this read-side section.
         (!value.is_null()).then(|| unsafe { ArcBorrow::from_raw(value) }.into())
+    }
+
+    /// Lends the value to `look`, which must not sleep, and so spares its count.
+    #[inline(always)]
+    pub fn peek<R>(&self, look: impl FnOnce(&Arc<T>) -> Option<R>) -> Option<R> {
+        let _rcu = rcu::read_lock();
+        let value = self.value.load(Acquire);
+        if value.is_null() {
+            return None;
+        }
+        // SAFETY: By the invariant, the cell's reference outlasts this read-side section. It is
+        // only borrowed, and not dropped.
+        look(&ManuallyDrop::new(unsafe { Arc::from_raw(value) }))
     }
 
     /// Sleeps if the cell held a value.

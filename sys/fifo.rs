@@ -33,14 +33,16 @@ pub struct Fifo<T> {
 // SAFETY: The queue owns its values, as a vector does.
 unsafe impl<T: Send> Send for Fifo<T> {}
 
-impl<T> Fifo<T> {
-    pub const fn new() -> Self {
+impl<T> Default for Fifo<T> {
+    fn default() -> Self {
         Self {
             head: None,
             tail: None,
         }
     }
+}
 
+impl<T> Fifo<T> {
     pub fn push(&mut self, node: Node<T>) {
         let link = NonNull::from(KBox::leak(node.0));
         match self.tail.replace(link) {
@@ -58,6 +60,13 @@ impl<T> Fifo<T> {
             self.tail = None;
         }
         Some(link.value)
+    }
+
+    /// The first value, and whether it is the last too.
+    pub fn first_mut(&mut self) -> Option<(&mut T, bool)> {
+        // SAFETY: The queue owns its links, and `&mut self` makes this access exclusive.
+        let Link { value, next } = unsafe { self.head?.as_mut() };
+        Some((value, next.is_none()))
     }
 
     pub fn last_mut(&mut self) -> Option<&mut T> {

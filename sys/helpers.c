@@ -7,6 +7,7 @@
 #include <linux/inetdevice.h>
 #include <linux/interrupt.h>
 #include <linux/pci.h>
+#include <linux/sched/clock.h>
 #include <linux/sched/mm.h>
 #include <linux/sock_diag.h>
 #include <linux/splice.h>
@@ -14,6 +15,7 @@
 #include <linux/vmalloc.h>
 #include <net/addrconf.h>
 #include <net/genetlink.h>
+#include <net/inet6_hashtables.h>
 #include <net/inet_common.h>
 #include <net/ip.h>
 #include <net/netns/generic.h>
@@ -51,6 +53,11 @@ bool rs_signal_pending(void) { return signal_pending(current); }
 void rs_pagefault_disable(void) { pagefault_disable(); }
 void rs_pagefault_enable(void) { pagefault_enable(); }
 bool rs_exiting(void) { return current->flags & PF_EXITING; }
+u64 rs_random_u64(void) { return get_random_u64(); }
+bool rs_timers_are_fine(void) { return hrtimer_resolution <= NSEC_PER_USEC; }
+void rs_nap(u32 microseconds) { set_current_state(TASK_INTERRUPTIBLE); schedule_hrtimeout(&(ktime_t){ us_to_ktime(microseconds) }, HRTIMER_MODE_REL); }
+u64 rs_nanoseconds(void) { return local_clock(); }
+bool rs_should_yield(void) { cpu_relax(); return need_resched(); }
 const char *rs_host_name(void) { return init_utsname()->nodename; }
 
 /* Per-CPU data */
@@ -202,6 +209,7 @@ u32 rs_sock_queued_children(const struct sock *sk) { return READ_ONCE(sk->sk_ack
 struct socket_wq *rs_sock_wq(struct sock *sk) { return rcu_dereference(sk->sk_wq); }
 bool rs_wq_has_one_waiter(struct socket_wq *wq) { return list_is_singular(&wq->wait.head); }
 bool rs_wq_has_file(struct socket_wq *wq) { return READ_ONCE(container_of(wq, struct socket, wq)->file); }
+bool rs_wq_has_signals(struct socket_wq *wq) { return READ_ONCE(wq->fasync_list); }
 void rs_wq_wake(struct socket_wq *wq, u32 events) { __wake_up_sync_key(&wq->wait, TASK_NORMAL, poll_to_key((__force __poll_t)events)); }
 void rs_wq_wake_all(struct socket_wq *wq) { wake_up_all(&wq->wait); }
 void rs_sock_signal(struct sock *sk, int how, int band) { sk_wake_async_rcu(sk, how, band); }
@@ -224,6 +232,16 @@ u16 rs_sock_local_port(struct sock *sk) { return ntohs(READ_ONCE(inet_sk(sk)->in
 u16 rs_sock_peer_port(struct sock *sk) { return ntohs(READ_ONCE(sk->sk_dport)); }
 u32 rs_sock_bound_interface(struct sock *sk) { return READ_ONCE(sk->sk_bound_dev_if); }
 u64 rs_sock_inode(struct sock *sk) { return sock_i_ino(sk); }
+u32 rs_sock_busy_poll_time(struct sock *sk)
+{
+#ifdef CONFIG_NET_RX_BUSY_POLL
+	return READ_ONCE(sk->sk_ll_usec);
+#else
+	return 0;
+#endif
+}
+void rs_sock_data_ready(struct sock *sk) { READ_ONCE(sk->sk_data_ready)(sk); }
+void rs_any_sock_put(struct sock *sk) { sock_gen_put(sk); }
 u8 rs_sock_shutdown(struct sock *sk) { return READ_ONCE(sk->sk_shutdown); }
 
 /* struct tcp_sock */
@@ -237,6 +255,16 @@ bool rs_tcp_smc_option(struct sock *sk) { return READ_ONCE(tcp_sk(sk)->syn_smc);
 void rs_tcp_set_smc_option(struct sock *sk, bool on) { WRITE_ONCE(tcp_sk(sk)->syn_smc, on); }
 bool rs_tcp_peer_sent_smc_option(struct sock *sk) { return tcp_sk(sk)->rx_opt.smc_ok; }
 bool rs_tcp_is_own_peer(struct sock *sk) { return sk->sk_dport == inet_sk(sk)->inet_sport && (sk->sk_family == AF_INET6 ? ipv6_addr_equal(&sk->sk_v6_daddr, &sk->sk_v6_rcv_saddr) : sk->sk_daddr == sk->sk_rcv_saddr); }
+struct sock *rs_tcp_find_reverse(struct sock *sk)
+{
+	__be16 from = inet_sk(sk)->inet_sport;
+	u16 to = ntohs(sk->sk_dport);
+
+	if (sk->sk_family == AF_INET6 && !ipv6_addr_v4mapped(&sk->sk_v6_daddr))
+		return __inet6_lookup_established(sock_net(sk), &sk->sk_v6_rcv_saddr, from, &sk->sk_v6_daddr, to, 0, 0);
+	return __inet_lookup_established(sock_net(sk), sk->sk_rcv_saddr, from, sk->sk_daddr, to, 0, 0);
+}
+bool rs_tcp_expects_from(struct sock *sk, struct sock *other) { return READ_ONCE(tcp_sk(sk)->rcv_nxt) == READ_ONCE(tcp_sk(other)->snd_nxt); }
 u8 rs_tcp_nagle(struct sock *sk) { return tcp_sk(sk)->nonagle; }
 void rs_tcp_set_nagle(struct sock *sk, u8 flags) { tcp_sk(sk)->nonagle = flags; }
 void rs_tcp_set_repair(struct sock *sk, bool on) { tcp_sk(sk)->repair = on; }

@@ -6,10 +6,11 @@ use super::raw;
 use kernel::{
     bindings,
     prelude::*,
-    sync::lock::{Backend, Lock},
+    sync::lock::{Backend, Guard, Lock},
 };
 
 pub type BhLock<T> = Lock<T, BhBackend>;
+pub type BhGuard<'a, T> = Guard<'a, T, BhBackend>;
 
 macro_rules! new_bh_lock {
     ($inner:expr) => {

@@ -5,7 +5,7 @@
 use crate::{
     admin::format::{device_of, gid_text, halves, role_number, wire_id},
     cdc::{self, Cursor},
-    core::{Connection, LinkInfo, Way},
+    core::{Connection, LinkInfo, Listed, Registry, Way},
     ism,
     sys::{abi::*, genl::Message, DeviceName},
     wire::Role,
@@ -118,6 +118,7 @@ fn dmbs(info: &ism::ConnectionInfo) -> Dmbs {
 
 pub fn write(
     message: &mut Message<'_>,
+    socket: &dyn Listed,
     connection: &Connection,
     wanted: u8,
     cookie: u64,
@@ -134,6 +135,13 @@ pub fn write(
     }
     match way {
         Some(Way::Ism(info)) if wants(SMC_DIAG_DMBINFO) => {
+            message.put(SMC_DIAG_DMBINFO, dmbs(&info))
+        }
+        Some(Way::Local { token }) if wants(SMC_DIAG_DMBINFO) => {
+            let device = Registry::get().and_then(|registry| registry.local.clone());
+            let info = device
+                .ok_or(ENODEV)?
+                .connection_info(socket.sock(), socket.role(), token);
             message.put(SMC_DIAG_DMBINFO, dmbs(&info))
         }
         Some(Way::Rdma { group, link, .. }) if wants(SMC_DIAG_LGRINFO) => {

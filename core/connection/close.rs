@@ -167,7 +167,15 @@ impl Connection {
     fn give_back(self: &Arc<Self>, transport: Option<Transport>, reusable: bool) {
         if let Some(transport) = transport {
             self.cancel_deadline();
-            let received = self.state.lock().flow.inbound.received();
+            let received = {
+                let state = &mut *self.state.lock();
+                state.peer = None;
+                state.queue.chunks.drop_spare();
+                if let Some(chunks) = state.inbox.chunks() {
+                    chunks.clear();
+                }
+                state.flow.inbound.received()
+            };
             transport.close(received, reusable);
         }
     }
@@ -213,9 +221,11 @@ impl Connection {
         self.tidy();
     }
 
-    /// Until our last message is acknowledged, a failover may have to send it again.
+    /// Until our last message is acknowledged, a failover may have to send it again. A local peer
+    /// has no ring of ours to let go of.
     fn is_finished(state: &State) -> bool {
-        state.flow.is_final() && state.flow.peer_is_final() && state.in_flight == 0
+        state.flow.is_final()
+            && (state.is_local() || (state.flow.peer_is_final() && state.in_flight == 0))
     }
 
     /// Notices the moments at which the job has something to do.

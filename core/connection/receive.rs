@@ -2,7 +2,7 @@
 
 //! Giving a program the bytes in our ring.
 
-use super::{Connection, State, SHORT_COPY};
+use super::{trickle, Connection, State, SHORT_COPY};
 use crate::{
     cdc::{Inbound, UrgentByte},
     clc::Reason,
@@ -31,34 +31,111 @@ fn strain_of(inbound: &Inbound, wanted: u32) -> Strain {
     }
 }
 
+/// What came of looking for a few bytes under one hold of the lock.
+pub enum Glance {
+    Took(u32),
+    /// Nothing has arrived, and nothing has happened that would end the call.
+    Empty,
+    /// It takes more than that.
+    Undecided,
+}
+
 impl Connection {
+    /// The least that the call returns with, unless something stops it.
+    #[inline(always)]
+    fn target(&self, message: &Incoming<'_>) -> u32 {
+        let left = message.left();
+        let most = if message.wait_all() {
+            left
+        } else {
+            self.sock.low_water()
+        };
+        left.min(most).max(1)
+    }
+
+    /// Copies a few bytes, if they end the call. Never sleeps.
+    #[inline(always)]
+    pub fn glance(self: &Arc<Self>, message: &mut Incoming<'_>, strain: &mut Strain) -> Glance {
+        if !message.is_plain() {
+            return Glance::Undecided;
+        }
+        let mut held = self.state.lock();
+        let State { flow, inbox, .. } = &mut *held;
+        if flow.inbound.unread() == 0 && flow.is_plain() {
+            return Glance::Empty;
+        }
+        let Some(span) = flow.inbound.unmarked(message.left()) else {
+            return Glance::Undecided;
+        };
+        *strain = strain_of(&flow.inbound, message.left());
+        let copied = (self.target(message)..=SHORT_COPY).contains(&span.len)
+            && self.receiving.is_free()
+            && matches!(
+                inbox.find(flow.inbound.consumed(), span),
+                Some((pages, pieces, len)) if len == span.len && message.try_copy_from(pages, pieces)
+            );
+        if !copied {
+            return Glance::Undecided;
+        }
+        flow.inbound.consume_unmarked(span.len);
+        inbox.keep_unread(&flow.inbound);
+        self.sock.move_peek_offset((span.len as i32).wrapping_neg());
+        let owes_update = flow.inbound.owes_update();
+        drop(held);
+        if owes_update {
+            self.resume();
+        }
+        self.report_unread(message);
+        Glance::Took(span.len)
+    }
+
+    /// Goes on from what a `glance` has `seen`.
     #[inline]
     pub fn receive(
         self: &Arc<Self>,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        patience: Patience,
+        mut seen: Glance,
+        mut patience: Patience,
         strain: &mut Strain,
     ) -> Result<usize> {
-        let left = message.left();
-        let target = if message.wait_all() {
-            left
-        } else {
-            left.min(self.sock.low_water())
-        }
-        .max(1);
-        match message
-            .is_plain()
-            .then(|| self.try_receive(message, target, strain))
-            .flatten()
-        {
-            Some(len) => {
-                self.report_unread(message);
-                Ok(len as usize)
+        loop {
+            match seen {
+                Glance::Took(len) => return Ok(len as usize),
+                Glance::Empty => self.await_bytes(socket, &mut patience, 0)?,
+                Glance::Undecided if message.urgent() => return self.receive_urgent(message),
+                Glance::Undecided => {
+                    return self.receive_in_turn(socket, message, patience, strain)
+                }
             }
-            None if message.urgent() => self.receive_urgent(message),
-            None => self.receive_in_turn(socket, message, target, patience, strain),
+            seen = self.glance(message, strain);
         }
+    }
+
+    /// Returns when there may be more than `ahead` bytes to read, or an end to the reading.
+    #[inline]
+    fn await_bytes(&self, socket: &Socket, patience: &mut Patience, ahead: u32) -> Result {
+        let has_more =
+            |state: &State| state.flow.inbound.unread() > ahead || state.flow.reading_is_over();
+        if let microseconds @ 1.. = self.sock.busy_poll_microseconds() {
+            if patience.spin(microseconds, || has_more(&self.state.lock())) {
+                return Ok(());
+            }
+        }
+        let mut naps = false;
+        socket.sleep_unless(patience, || {
+            let state = &mut *self.state.lock();
+            let allows_delay = |peer: &Arc<Self>| !peer.sock.has_no_delay();
+            naps = !has_more(state)
+                && state.trickle.suggests_nap()
+                && state.peer.as_ref().is_some_and(allows_delay);
+            state.reader_sleeps |= !naps;
+            naps || has_more(state)
+        })?;
+        if naps {
+            patience.nap(trickle::NAP_MICROSECONDS)?;
+        }
+        Ok(())
     }
 
     #[inline(never)]
@@ -66,11 +143,17 @@ impl Connection {
         self: &Arc<Self>,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        target: u32,
         mut patience: Patience,
         strain: &mut Strain,
     ) -> Result<usize> {
-        let (left, target) = (message.left(), if message.is_splice() { 1 } else { target });
+        let (left, target) = (
+            message.left(),
+            if message.is_splice() {
+                1
+            } else {
+                self.target(message)
+            },
+        );
         let ahead = if message.peek() {
             self.sock.peek_offset()
         } else {
@@ -88,13 +171,8 @@ impl Connection {
                 .receiving
                 .take(|| self.receive_without_sleeping(message, &mut call))
                 .and_then(|done| {
-                    let has_more = || {
-                        let mut state = self.state.lock();
-                        state.reader_sleeps = true;
-                        state.flow.inbound.unread() > call.ahead || state.flow.reading_is_over()
-                    };
                     (!done)
-                        .then(|| socket.sleep_unless(&mut patience, has_more))
+                        .then(|| self.await_bytes(socket, &mut patience, call.ahead))
                         .transpose()
                 });
             if !matches!(slept, Ok(Some(()))) {
@@ -107,27 +185,6 @@ impl Connection {
         }
         self.report_unread(message);
         Ok(call.copied as usize)
-    }
-
-    /// Copies a few bytes that end the call, under one hold of the lock. Returns how many.
-    #[inline]
-    fn try_receive(
-        self: &Arc<Self>,
-        message: &mut Incoming<'_>,
-        target: u32,
-        strain: &mut Strain,
-    ) -> Option<u32> {
-        self.update(|state, _| {
-            let inbound = &mut state.flow.inbound;
-            let span = inbound.unmarked(message.left())?;
-            *strain = strain_of(inbound, message.left());
-            let copied = (target..=SHORT_COPY).contains(&span.len)
-                && self.receiving.is_free()
-                && message.try_copy_from(&self.ring.pages, span.pieces(self.ring.base));
-            copied.then(|| inbound.consume(span.len, || false))?;
-            self.sock.move_peek_offset((span.len as i32).wrapping_neg());
-            Some(span.len)
-        })
     }
 
     #[inline]
@@ -154,7 +211,7 @@ impl Connection {
         loop {
             let mut state = self.state.lock();
             let reading = state.flow.inbound.reading(call.ahead, call.left, inline);
-            let (len, unread) = (reading.span.len, state.flow.inbound.unread());
+            let (mut len, unread) = (reading.span.len, state.flow.inbound.unread());
             if call.copied == 0 {
                 call.strain = strain_of(&state.flow.inbound, call.left);
             }
@@ -168,6 +225,14 @@ impl Connection {
             if len == 0 && reading.skipped == 0 {
                 return self.is_over(&state, call);
             }
+            let ahead = call.ahead.saturating_add(reading.skipped);
+            let before = state.flow.inbound.consumed().wrapping_add(ahead.into());
+            let mut source = None;
+            if len != 0 && reading.kept.is_none() && !message.discard() {
+                // Only a disconnect empties the inbox.
+                let (pages, pieces, found) = state.inbox.find(before, reading.span).ok_or(EPIPE)?;
+                (source, len) = (Some((pages.clone(), pieces)), found);
+            }
             if message.peek() {
                 call.ahead = call
                     .ahead
@@ -178,10 +243,10 @@ impl Connection {
             }
             drop(state);
 
-            match reading.kept {
-                _ if message.discard() => {}
-                Some(byte) => message.put_byte(byte)?,
-                None => message.copy_from(&self.ring.pages, reading.span.pieces(self.ring.base))?,
+            match (source, reading.kept) {
+                (Some((pages, pieces)), _) => message.copy_from(&pages, pieces)?,
+                (None, Some(byte)) if !message.discard() => message.put_byte(byte)?,
+                _ => {}
             }
             (call.copied, call.left) = (call.copied.wrapping_add(len), call.left.wrapping_sub(len));
             let more = if message.peek() {
@@ -193,6 +258,7 @@ impl Connection {
                 }
                 self.update(|state, _| {
                     state.flow.inbound.consume(len, inline);
+                    state.inbox.keep_unread(&state.flow.inbound);
                     state.flow.inbound.unread() != 0
                 })
             };

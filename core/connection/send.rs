@@ -7,7 +7,11 @@ use super::{Connection, Effects, State, SHORT_COPY};
 use crate::{
     budget,
     cdc::Span,
-    core::{send_queue::Chunk, stats::Strain, Settings},
+    core::{
+        chunks::{Chunk, Chunks},
+        stats::Strain,
+        Settings,
+    },
     sys::{
         self,
         net::{Outgoing, Patience, Socket},
@@ -66,6 +70,17 @@ enum Place {
     QueueIsFull,
 }
 
+impl State {
+    /// Where the bytes wait that the peer's ring has no room for, or isn't mapped for.
+    #[inline(always)]
+    fn store<'a>(&'a mut self, other: &'a mut Self) -> &'a mut Chunks {
+        match other.inbox.chunks() {
+            Some(chunks) if self.is_local() => chunks,
+            _ => &mut self.queue.chunks,
+        }
+    }
+}
+
 impl Connection {
     /// Applies the sysctls that concern sending.
     pub fn tune(&self, settings: &Settings) {
@@ -81,31 +96,39 @@ impl Connection {
         if !(1..=SHORT_COPY).contains(&len) || !message.is_plain() {
             return None;
         }
-        self.update(|state, effects| {
-            let State {
-                flow, queue, hold, ..
-            } = state;
-            let ring = self.peer_ring.as_ref();
-            let copied = self.sending.is_free()
-                && flow.is_plain()
-                && match ring {
-                    Some(ring) => {
-                        let fits = queue.is_empty() && len <= flow.outbound.room();
-                        fits && message
-                            .try_copy_to(&ring.pages, flow.outbound.span(len).pieces(ring.base))
-                    }
-                    None => {
-                        len <= self.queue_room(hold, queue.len(), flow.outbound.unsent())
-                            && queue.append(len, |pages, offset| {
-                                message.try_copy_to(pages, [(offset, len), (0, 0)])
-                            })
-                    }
-                };
-            copied.then(|| self.count_written(state, effects, message, len))?;
-            if ring.is_some() {
-                state.flow.outbound.produce(len);
+        let is_handed_over = self.is_local
+            && !message.more()
+            && !self.sock.is_corked()
+            && self.hand_over(message, len);
+        (is_handed_over || self.send_short(message, len)).then_some(len as usize)
+    }
+
+    #[inline(never)]
+    fn send_short(self: &Arc<Self>, message: &mut Outgoing<'_>, len: u32) -> bool {
+        self.update_both(|state, other, effects| {
+            if !self.sending.is_free() || !state.flow.is_plain() {
+                return false;
             }
-            Some(len as usize)
+            let outbound = &state.flow.outbound;
+            if let Some(ring) = self.peer_ring.as_ref() {
+                let copied = state.queue.is_empty()
+                    && len <= outbound.room()
+                    && message.try_copy_to(&ring.pages, outbound.span(len).pieces(ring.base));
+                if copied {
+                    self.count_written(state, effects, message, len);
+                    state.flow.outbound.produce(len);
+                }
+                return copied;
+            }
+            let copied = len <= self.queue_room(&state.hold, state.queue.len(), outbound.unsent())
+                && state.store(other).append(len, |pages, offset| {
+                    message.try_copy_to(pages, [(offset, len), (0, 0)])
+                });
+            if copied {
+                self.queue(state, len);
+                self.count_written(state, effects, message, len);
+            }
+            copied
         })
     }
 
@@ -192,10 +215,11 @@ impl Connection {
                 }
                 Some(Place::Tail { pages, offset, len }) => {
                     let copied = message.copy_to(&pages, [(offset, len), (0, 0)]);
-                    self.update(|state, effects| {
+                    self.update_both(|state, other, effects| {
                         let takes = copied.is_ok() && !state.flow.writing_is_over();
-                        self.will_queue(state);
-                        state.queue.return_tail(if takes { len } else { 0 });
+                        let taken = if takes { len } else { 0 };
+                        state.store(other).return_tail(taken);
+                        self.queue(state, taken);
                         copied.and_then(|()| self.commit(state, effects, message, len))
                     })
                 }
@@ -204,10 +228,10 @@ impl Connection {
                     let len = len.min(pages.len());
                     let chunk = Chunk::filled(pages.clone(), len)?;
                     message.copy_to(&pages, [(0, len), (0, 0)])?;
-                    self.update(|state, effects| {
+                    self.update_both(|state, other, effects| {
                         if !state.flow.writing_is_over() {
-                            self.will_queue(state);
-                            state.queue.push(chunk);
+                            state.store(other).push(chunk);
+                            self.queue(state, len);
                         }
                         self.commit(state, effects, message, len)
                     })
@@ -228,7 +252,8 @@ impl Connection {
         blocking: bool,
         strain: &mut Strain,
     ) -> Result<Option<Place>> {
-        let (left, mut state) = (message.left(), self.state.lock());
+        let (left, mut held) = (message.left(), self.state.lock());
+        let (state, other) = held.both();
         if state.flow.writing_is_over() {
             return Err(EPIPE);
         }
@@ -254,7 +279,8 @@ impl Connection {
             return Ok(Some(Place::QueueIsFull));
         }
         let len = left.min(room);
-        Ok(Some(match state.queue.lend_tail() {
+        let store = state.store(other);
+        Ok(Some(match store.lend_tail(len) {
             Some((pages, offset)) => Place::Tail {
                 len: len.min(pages.len().saturating_sub(offset)),
                 pages,
@@ -263,20 +289,21 @@ impl Connection {
             // A queue that is growing gets larger chunks.
             None => Place::NewChunk {
                 len,
-                size_hint: len.max(state.queue.len()),
+                size_hint: len.max(store.len()),
             },
         }))
     }
 
-    /// Starts the clock for `TCP_USER_TIMEOUT` if the queue is empty.
+    /// Counts bytes that were stored. The first ones start the clock for `TCP_USER_TIMEOUT`.
     #[inline]
-    fn will_queue(self: &Arc<Self>, state: &mut State) {
+    fn queue(self: &Arc<Self>, state: &mut State, len: u32) {
         if state.queue.is_empty() {
             state.progress_at = sys::now();
             if self.sock.user_timeout_ms() != 0 {
                 self.set_deadline(state);
             }
         }
+        state.queue.count(len);
     }
 
     /// Counts `len` bytes that were copied outside the lock, unless the stream ended meanwhile.
@@ -306,6 +333,7 @@ impl Connection {
     ) {
         let last = message.left() == 0;
         state.hold.mid_call = !last;
+        state.trickle.answered();
         if !message.more() && !self.sock.is_corked() {
             state.hold.corked_until = None;
         } else if state.hold.corked_until.is_none() && state.transport.is_some() {

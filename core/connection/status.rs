@@ -2,7 +2,7 @@
 
 //! What a program or an administrator can ask about a connection.
 
-use super::Connection;
+use super::{Connection, State};
 use crate::{
     cdc::{Message, Phase, UrgentByte},
     clc::{Options, Reason},
@@ -16,15 +16,27 @@ use crate::{
 /// In bytes.
 pub struct Buffers {
     pub ring: u32,
+    /// The memory of the ring, or with a local peer the bytes in it.
+    pub held: u32,
     pub peer_ring: u32,
     pub queue_limit: u32,
     pub queued: u32,
 }
 
 impl Connection {
+    #[inline]
     pub fn poll(&self) -> u32 {
         let mut state = self.state.lock();
-        let writable = self.await_space(&mut state);
+        if state.flow.is_plain() && state.queue.is_empty() && !self.sock.has_error_queue() {
+            let is_readable = state.flow.inbound.reaches(self.sock.low_water());
+            return poll::OUT | if is_readable { poll::IN } else { 0 };
+        }
+        self.poll_all(&mut state)
+    }
+
+    #[inline(never)]
+    fn poll_all(&self, state: &mut State) -> u32 {
+        let writable = self.await_space(state);
         let (flow, sock) = (&state.flow, &self.sock);
         let when = |holds: bool, events: u32| if holds { events } else { 0 };
         when(writable, poll::OUT)
@@ -106,6 +118,7 @@ impl Connection {
         let state = self.state.lock();
         Buffers {
             ring: state.flow.inbound.size(),
+            held: state.inbox.held(),
             peer_ring: state.flow.outbound.size(),
             queue_limit: self.queue_limit(&state.hold),
             queued: state.queue.len(),

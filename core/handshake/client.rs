@@ -3,7 +3,8 @@
 //! The client's handshake: propose, check the server's choice, confirm.
 
 use super::{
-    host::Host, over_ism, over_rdma, Common, Endpoint, Step, Stop, LATE, MALFORMED, PREPARE_MS,
+    host::Host, over_ism, over_local, over_rdma, Common, Endpoint, Step, Stop, LATE, MALFORMED,
+    PREPARE_MS,
 };
 use crate::{
     clc::{self, Buffer, Grant, Message, Offer, Proposal, Reason},
@@ -37,7 +38,13 @@ impl Stage {
             Self::Connecting if sock.is(TcpState::SynSent) || sock.is(TcpState::SynReceived) => {
                 return Ok(Step::Wait)
             }
-            Self::Connecting => propose(common, sock)?,
+            Self::Connecting => {
+                check_peer(sock)?;
+                match over_local::join_child(&common.registry, sock) {
+                    Some(connection) => return Ok(Step::Joined(connection)),
+                    None => propose(common, sock)?,
+                }
+            }
             Self::Proposed(proposal, _) => {
                 let accept = match common.expect_message(sock)? {
                     Some(Message::Accept(accept)) => accept,
@@ -73,7 +80,7 @@ impl Stage {
     }
 }
 
-fn propose(common: &mut Common, sock: &Sock) -> Result<Stage, Stop> {
+fn check_peer(sock: &Sock) -> Result<(), Stop> {
     if sock.is(TcpState::Closed) {
         return Err(Stop::Silent(Reason::TCP_CLOSED));
     }
@@ -84,6 +91,10 @@ fn propose(common: &mut Common, sock: &Sock) -> Result<Stage, Stop> {
     if sock.has_ipsec() {
         return Err(Reason::IPSEC.into());
     }
+    Ok(())
+}
+
+fn propose(common: &mut Common, sock: &Sock) -> Result<Stage, Stop> {
     let (proposal, ism_v1) = {
         let host = Host::new(&common.registry, sock);
         let ism_v1 = host.ism_v1_offer();
@@ -124,7 +135,10 @@ fn follow(
     match &accept.buffer {
         Buffer::Ism(theirs) => {
             let local = proposal.ism_device_for(accept).ok_or(Reason::NO_DEVICE)?;
-            over_ism::follow(&host, &local, theirs, terms, &accept.terms)
+            match host.local_device(&local) {
+                Some(device) => over_local::follow(&host, device, theirs, terms),
+                None => over_ism::follow(&host, &local, theirs, terms, &accept.terms),
+            }
         }
         Buffer::Rdma(theirs) => over_rdma::follow(&host, theirs, terms),
     }

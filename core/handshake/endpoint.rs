@@ -2,7 +2,7 @@
 
 //! Our end of a connection that is being negotiated: its buffer, and the way to the peer's.
 
-use super::{host::Host, over_ism::IsmRoute, over_rdma::RdmaRoute};
+use super::{host::Host, over_ism::IsmRoute, over_local::LocalRoute, over_rdma::RdmaRoute};
 use crate::{
     clc::{Buffer, BufferSize, Grant, Reason, Terms},
     core::{group::Status, transport::Outlet, Connection, Waiter},
@@ -11,6 +11,7 @@ use kernel::sync::Arc;
 
 pub enum Route {
     Ism(IsmRoute),
+    Local(#[allow(dead_code)] LocalRoute),
     Rdma(RdmaRoute),
 }
 
@@ -22,7 +23,7 @@ pub struct Endpoint {
     pub granted: bool,
     connection: Arc<Connection>,
     route: Route,
-    outlet: Option<(Outlet, BufferSize)>,
+    outlet: Option<(Outlet, u32)>,
     live: bool,
 }
 
@@ -64,8 +65,14 @@ impl Endpoint {
             ..self.grant.terms
         };
         self.outlet = Some(match (&self.route, &theirs.buffer) {
-            (Route::Ism(route), Buffer::Ism(peer)) => (route.outlet(peer)?, peer.size),
-            (Route::Rdma(route), Buffer::Rdma(peer)) => (route.outlet(peer, &agreed)?, peer.size),
+            (Route::Ism(route), Buffer::Ism(peer)) => (route.outlet(peer)?, peer.size.bytes()),
+            (Route::Local(_), Buffer::Ism(_)) => {
+                let window = self.connection.local_peer_window();
+                (Outlet::Local, window.ok_or(Reason::BAD_TOKEN)?)
+            }
+            (Route::Rdma(route), Buffer::Rdma(peer)) => {
+                (route.outlet(peer, &agreed)?, peer.size.bytes())
+            }
             _ => return Err(Reason::BAD_TOKEN),
         });
         Ok(())
@@ -74,14 +81,14 @@ impl Endpoint {
     pub fn link_status(&self, waiter: &Arc<dyn Waiter>) -> Status {
         match &self.route {
             Route::Rdma(route) => route.status(waiter),
-            Route::Ism(_) => Status::Up,
+            Route::Ism(_) | Route::Local(_) => Status::Up,
         }
     }
 
     pub fn go_live(mut self) -> Result<Arc<Connection>, Reason> {
         let (outlet, size) = self.outlet.take().ok_or(Reason::NO_ACTIVE_LINK)?;
         self.connection
-            .open(outlet, size.bytes(), self.grant.terms.options)?;
+            .open(outlet, size, self.grant.terms.options)?;
         self.live = true;
         if let Route::Ism(route) = &self.route {
             route.went_live(&self.grant.terms);

@@ -82,8 +82,7 @@ impl clc::Host for Host<'_> {
     }
 
     fn options(&self) -> Options {
-        // The wire has room for the low bits alone.
-        Options(self.settings.ece_mask as u16)
+        self.settings.options()
     }
 
     fn in_subnets(&self, subnets: &Subnets) -> bool {

@@ -97,6 +97,9 @@ impl Host<'_> {
         if let Some(v1) = v1.filter(|v1| v1.id.fabric != 0) {
             add(v1.id);
         }
+        if let Some(device) = &self.registry.local {
+            add(device.id);
+        }
         let devices = self.ism_devices().filter(|device| device.speaks_v2());
         for fit in [Fit::Loopback, Fit::SameNetwork, Fit::NoNetwork] {
             for device in devices.clone().filter(|device| self.ism_fit(device) == fit) {
@@ -120,6 +123,9 @@ impl Host<'_> {
 
     /// A server's best device that reaches `peer`.
     pub fn ism_device_for(&self, peer: &IsmId, version: Version) -> Option<IsmId> {
+        if version == Version::V2 && self.local_device(peer).is_some() {
+            return Some(*peer);
+        }
         self.ism_devices()
             .filter(|device| self.ism_reaches(device, peer, version))
             .min_by_key(|device| self.ism_fit(device))

@@ -3,7 +3,8 @@
 //! The server's handshake: choose among what is proposed, accept, check the confirmation.
 
 use super::{
-    host::Host, over_ism, over_rdma, Common, Endpoint, Step, Stop, LATE, MALFORMED, PREPARE_MS,
+    host::Host, over_ism, over_local, over_rdma, Common, Endpoint, Step, Stop, LATE, MALFORMED,
+    PREPARE_MS,
 };
 use crate::{
     clc::{self, Choice, Decline, Grant, Message, Path, Reason, Terms},
@@ -48,7 +49,12 @@ impl Stage {
                 Self::Listening
             }
             Self::Listening => {
-                let proposal = match common.expect_message(sock)? {
+                // A local client leaves our end before it closes, so look for that last.
+                let message = common.expect_message(sock);
+                if let Some(connection) = over_local::collect_child(&common.registry, sock) {
+                    return Ok(Step::Joined(connection));
+                }
+                let proposal = match message? {
                     Some(Message::Proposal(proposal)) => proposal,
                     Some(_) => return Err(MALFORMED),
                     None => return Ok(Step::Wait),
@@ -162,7 +168,11 @@ fn prepare(
         ..choice.terms
     };
     match choice.path {
-        Path::Ism { local, peer } => over_ism::accept(host, &local, &peer, terms).map(Some),
+        Path::Ism { local, peer } => match host.local_device(&local) {
+            Some(device) => over_local::accept(host, device, terms),
+            None => over_ism::accept(host, &local, &peer, terms),
+        }
+        .map(Some),
         Path::Rdma { peer_id, peer } => over_rdma::accept(host, peer_id, &peer, terms, waiter),
     }
 }

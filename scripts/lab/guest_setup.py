@@ -24,13 +24,14 @@ class Transport:
     """What makes connections inside one guest take a given path."""
 
     over_rdma: bool
+    has_local_device: bool
     modules_needing_eid: tuple[str, ...]
 
 
 TRANSPORTS = {
-    "d": Transport(over_rdma=False, modules_needing_eid=("c",)),
-    "dibs": Transport(over_rdma=False, modules_needing_eid=("c",)),
-    "r": Transport(over_rdma=True, modules_needing_eid=("c", "rs")),
+    "d": Transport(over_rdma=False, has_local_device=True, modules_needing_eid=("c",)),
+    "dibs": Transport(over_rdma=False, has_local_device=False, modules_needing_eid=("c",)),
+    "r": Transport(over_rdma=True, has_local_device=False, modules_needing_eid=("c", "rs")),
 }
 
 
@@ -138,6 +139,8 @@ class Setup:
         if self.module == "none":
             return []
         commands = [f"insmod {MODULE_FILES[self.module]}"]
+        if self.module == "rs" and not TRANSPORTS[self.transport].has_local_device:
+            commands[0] += " local_device=0"
         if self.role or self.module in TRANSPORTS[self.transport].modules_needing_eid:
             commands.append(f"smcctl ueid add {USER_EID}")
         if self.role:

@@ -4,7 +4,14 @@
 
 use crate::sys::raw;
 use core::{net::Ipv6Addr, ptr::NonNull};
-use kernel::{prelude::*, sync::aref::AlwaysRefCounted, types::Opaque};
+use kernel::{
+    prelude::*,
+    sync::{
+        aref::{ARef, AlwaysRefCounted},
+        rcu,
+    },
+    types::Opaque,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -96,6 +103,10 @@ impl Sock {
         defer_accept() -> u8 = rs_tcp_defer_accept;
         /// Arms the SIGIO that announces room to send.
         want_space_signal() = rs_sock_want_space_signal;
+        /// `SO_BUSY_POLL`.
+        busy_poll_microseconds() -> u32 = rs_sock_busy_poll_time;
+        /// Does what TCP does when bytes have arrived.
+        announce_data() = rs_sock_data_ready;
         raw_state() -> u8 = rs_sock_state;
         raw_error() -> i32 = rs_sock_pending_error;
         raw_nagle() -> u8 = rs_tcp_nagle;
@@ -111,6 +122,34 @@ impl Sock {
 
     pub fn is_corked(&self) -> bool {
         u32::from(self.raw_nagle()) & raw::TCP_NAGLE_CORK != 0
+    }
+
+    pub fn has_no_delay(&self) -> bool {
+        u32::from(self.raw_nagle()) & raw::TCP_NAGLE_OFF != 0
+    }
+
+    /// The other end of a connection that is established and has carried nothing, if that is in
+    /// the same namespace.
+    pub fn local_peer(&self) -> Option<ARef<Self>> {
+        let sk = self.as_raw();
+        // SAFETY: The table is read under RCU, and what is found comes with a reference. Of a sock
+        // that may not be a full one only the state is read; an established one is full.
+        let found = unsafe {
+            let _rcu = rcu::read_lock();
+            let found = NonNull::new(raw::rs_tcp_find_reverse(sk))?;
+            if raw::rs_sock_state(found.as_ptr()) != TcpState::Established as u8 {
+                raw::rs_any_sock_put(found.as_ptr());
+                return None;
+            }
+            ARef::<Self>::from_raw(found.cast())
+        };
+        // Address translation can give a stranger's connection the same addresses.
+        // SAFETY: Only reads fields of two TCP socks.
+        let in_step = unsafe {
+            raw::rs_tcp_expects_from(sk, found.as_raw())
+                && raw::rs_tcp_expects_from(found.as_raw(), sk)
+        };
+        in_step.then_some(found)
     }
 
     pub fn low_water(&self) -> u32 {

@@ -49,6 +49,35 @@ impl Patience {
         }
     }
 
+    /// Sleeps for a few microseconds, deaf to the socket, if the kernel's timers are that fine.
+    pub fn nap(&self, microseconds: u32) -> Result {
+        self.check()?;
+        // SAFETY: The first reads a variable, and the second only puts the current task to sleep.
+        unsafe {
+            if raw::rs_timers_are_fine() {
+                raw::rs_nap(microseconds);
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries `ready` once, and then for as long as `microseconds` while the call may block and
+    /// nothing else wants the CPU.
+    pub fn spin(&self, microseconds: u32, mut ready: impl FnMut() -> bool) -> bool {
+        // SAFETY: Both only read the clock or the current task.
+        let (now, should_yield) = (
+            || unsafe { raw::rs_nanoseconds() },
+            || unsafe { raw::rs_should_yield() },
+        );
+        let until = now().saturating_add(u64::from(microseconds).saturating_mul(1000));
+        while !ready() {
+            if self.check().is_err() || should_yield() || until <= now() {
+                return false;
+            }
+        }
+        true
+    }
+
     pub fn is_spent(&self) -> bool {
         self.0 == 0
     }
@@ -101,6 +130,19 @@ impl Sock {
         if !queue.is_null() {
             work(queue);
         }
+    }
+
+    /// Whether `wake` would do anything. The same holds for the waiters' condition.
+    #[inline(always)]
+    pub fn is_awaited(&self) -> bool {
+        let mut is_awaited = false;
+        // SAFETY: `with_queue` passes a valid queue, under RCU.
+        self.with_queue(|queue| unsafe {
+            is_awaited = !raw::rs_wq_has_one_waiter(queue)
+                || !raw::rs_wq_has_file(queue)
+                || raw::rs_wq_has_signals(queue);
+        });
+        is_awaited
     }
 
     /// Wakes those who wait for `events` on a watched socket, and sends the matching SIGIO. The

@@ -47,6 +47,7 @@ from sock_diag import (
 )
 from tracing import traced
 
+LOOPBACKS = {"d": {b"local\0", b"lo\0"}, "dibs": {b"lo\0"}, "r": set()}
 SMC_LIMIT_HS, SO_COOKIE = 1, 57
 HANDSHAKE_LIMIT = 64
 ALL_DEVICES = 2
@@ -222,7 +223,7 @@ def test_ism_devices_are_listed_with_their_pnet_ids(_):
     try:
         assert sorted(devices()) == [(b"ism0\0", b"\0", b"\0"), (b"ism1\0", b"EARLY\0", b"\1")]
         loopback = set(devices(attribute(ALL_DEVICES, b""))) - set(devices())
-        assert [name for name, *_ in loopback] == ([] if OVER_RDMA else [b"lo\0"])
+        assert {name for name, *_ in loopback} == LOOPBACKS[os.environ["SMC_TRANSPORT"]]
     finally:
         subprocess.check_call(["rmmod", "fake_ism"])
         pnet_table.flush()

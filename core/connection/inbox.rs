@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Where the bytes lie that the peer has sent.
+
+use crate::{
+    cdc::{Inbound, Span},
+    core::chunks::Chunks,
+    sys::Pages,
+};
+
+#[derive(Clone)]
+pub struct Ring {
+    pub pages: Pages,
+    /// Where in the pages it starts.
+    pub base: u32,
+}
+
+pub enum Inbox {
+    Ring(Ring),
+    /// With a local peer, the cursors go round a ring that has no memory. The peer puts its bytes
+    /// here as it writes them, and they have arrived once its cursor has passed them.
+    Local {
+        chunks: Chunks,
+        /// The bytes of the stream that came before those in the chunks.
+        released: u64,
+    },
+}
+
+/// Two `(offset, len)` ranges of some pages. Either may be empty.
+pub type Pieces = [(u32, u32); 2];
+
+impl Default for Inbox {
+    fn default() -> Self {
+        Self::Local {
+            chunks: Chunks::default(),
+            released: 0,
+        }
+    }
+}
+
+impl Inbox {
+    #[inline]
+    pub fn ring(&self) -> Option<&Ring> {
+        match self {
+            Self::Ring(ring) => Some(ring),
+            Self::Local { .. } => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn chunks(&mut self) -> Option<&mut Chunks> {
+        match self {
+            Self::Ring(_) => None,
+            Self::Local { chunks, .. } => Some(chunks),
+        }
+    }
+
+    /// Finds the start of `span`, which has `before` bytes of the stream before it. Also returns
+    /// how many of its bytes were found.
+    #[inline(always)]
+    pub fn find(&self, before: u64, span: Span) -> Option<(&Pages, Pieces, u32)> {
+        match self {
+            Self::Ring(ring) => Some((&ring.pages, span.pieces(ring.base), span.len)),
+            Self::Local { chunks, released } => {
+                let skipped = before.wrapping_sub(*released) as u32;
+                let (pages, offset, len) = chunks.piece(skipped, span.len).ok()?;
+                Some((pages, [(offset, len), (0, 0)], len))
+            }
+        }
+    }
+
+    /// The byte at `offset` of the ring, which has `before` bytes of the stream before it.
+    pub fn byte(&self, before: u64, offset: u32) -> Option<u8> {
+        let span = Span {
+            offset,
+            len: 1,
+            before_wrap: 1,
+        };
+        let (pages, [(offset, _), _], _) = self.find(before, span)?;
+        pages.read(offset).ok().map(|[byte]| byte)
+    }
+
+    /// Lets go of what the program has read. No reader may be copying.
+    #[inline(always)]
+    pub fn keep_unread(&mut self, inbound: &Inbound) {
+        if let Self::Local { chunks, released } = self {
+            let before = core::mem::replace(released, inbound.consumed());
+            chunks.release(inbound.consumed().wrapping_sub(before) as u32);
+        }
+    }
+
+    /// The memory that it has, or the bytes in it.
+    pub fn held(&self) -> u32 {
+        match self {
+            Self::Ring(ring) => ring.pages.len().saturating_sub(ring.base),
+            Self::Local { chunks, .. } => chunks.len(),
+        }
+    }
+}
