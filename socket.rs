@@ -288,14 +288,12 @@ impl Protocol for SmcSocket {
     }
 
     fn held_children(&self) -> u32 {
-        self.listener.as_ref().map_or(0, |listener| listener.held())
+        self.listener.as_ref().map_or(0, |it| it.backlog_taken())
     }
 
     fn is_congested(&self) -> bool {
-        self.limits_handshakes.load(Relaxed)
-            && self
-                .listener
-                .as_ref()
-                .is_some_and(|listener| listener.is_congested())
+        let has_low_limit = self.limits_handshakes.load(Relaxed);
+        let listener = self.listener.as_ref();
+        listener.is_some_and(|listener| listener.refuses_handshake(has_low_limit))
     }
 }

@@ -29,8 +29,8 @@ struct Held {
 struct Census {
     rdma: Held,
     ism: Held,
-    /// In every namespace.
-    all_queued: u64,
+    /// The bytes outside any ring, in every namespace.
+    all_in_chunks: u64,
 }
 
 impl Census {
@@ -41,7 +41,9 @@ impl Census {
                 continue;
             };
             let buffers = connection.buffers();
-            census.all_queued = census.all_queued.saturating_add(buffers.queued.into());
+            let unread = if connection.is_local { buffers.held } else { 0 };
+            let in_chunks = buffers.queued.saturating_add(unread);
+            census.all_in_chunks = census.all_in_chunks.saturating_add(in_chunks.into());
             let held = match connection.mode {
                 _ if socket.sock().namespace() != net.cookie() => continue,
                 Mode::Rdma => &mut census.rdma,
@@ -190,7 +192,7 @@ pub fn usage(request: &Request<'_>, replies: &mut Replies) -> Result {
         message.nest(SMC_RS_GEN_MEMORY, |memory| {
             memory.put(
                 SMC_RS_NLA_MEMORY_IN_USE,
-                in_use.saturating_add(census.all_queued),
+                in_use.saturating_add(census.all_in_chunks),
             )?;
             memory.put(SMC_RS_NLA_MEMORY_CACHED, cached)
         })

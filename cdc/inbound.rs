@@ -85,7 +85,7 @@ impl Inbound {
         }
     }
 
-    pub(super) fn owe_update(&mut self) {
+    pub fn owe_update(&mut self) {
         self.update_due = true;
     }
 

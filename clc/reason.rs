@@ -71,6 +71,7 @@ reasons! {
 
     // Also this module's own. The SYN offers no SMC then.
     PORT_NOT_ENABLED = 0x7f06_0000: "the port is not among those enabled",
+    TOO_MANY_HANDSHAKES = 0x7f08_0000: "the listener has too many handshakes pending",
 
     // This module's own too, and a Decline carries them.
     MEMORY_LIMIT = 0x7f10_0000: "the host's buffers have reached their limit",

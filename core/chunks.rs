@@ -3,12 +3,14 @@
 //! Bytes in a chain of pages that come and go with them.
 //!
 //! An emptied chain keeps its last page, if that is a single one, so that small messages need no
-//! allocation.
+//! allocation. A long chain can keep its spent chunks too, until its owner drops them.
 
 use crate::sys::{Fifo, Node, Pages};
 use kernel::{page::PAGE_SIZE, prelude::*};
 
 const LARGE_CHUNK: u32 = 32 << 10;
+/// A chain with this much in it carries a stream that is worth keeping chunks for.
+const BULK: u32 = 4 * LARGE_CHUNK;
 
 pub struct Chunk {
     pages: Pages,
@@ -29,6 +31,8 @@ impl Chunk {
 #[derive(Default)]
 pub struct Chunks {
     chain: Fifo<Chunk>,
+    /// Large ones, empty.
+    spent: Fifo<Chunk>,
     /// The bytes of the first chunk that are done with.
     released: u32,
     len: u32,
@@ -60,11 +64,15 @@ impl Chunks {
     /// bytes better. `return_tail` must follow.
     #[inline]
     pub fn lend_tail(&mut self, wanted: u32) -> Option<(Pages, u32)> {
-        let suits = |tail: &&mut Chunk| match tail.filled {
-            0 => wanted <= tail.pages.len(),
+        let suits = |tail: &mut Chunk| match tail.filled {
+            0 => wanted.min(LARGE_CHUNK) <= tail.pages.len(),
             filled => filled < tail.pages.len(),
         };
-        let tail = self.chain.last_mut().filter(suits)?;
+        if !self.chain.last_mut().is_some_and(suits) {
+            let chunk = self.spent.pop()?;
+            self.push(chunk);
+        }
+        let tail = self.chain.last_mut()?;
         self.tail_is_lent = true;
         Some((tail.pages.clone(), tail.filled))
     }
@@ -105,6 +113,13 @@ impl Chunks {
     /// The first `len` bytes are done with.
     #[inline(always)]
     pub fn release(&mut self, len: u32) {
+        self.release_and_keep(len, false);
+    }
+
+    /// The same, but if `may_keep`, `has_spent` may be true afterwards.
+    #[inline(always)]
+    pub fn release_and_keep(&mut self, len: u32, may_keep: bool) {
+        let keeps = may_keep && (self.len >= BULK || self.has_spent());
         let len = len.min(self.len);
         self.len = self.len.wrapping_sub(len);
         self.released = self.released.wrapping_add(len);
@@ -113,11 +128,16 @@ impl Chunks {
                 return;
             }
             self.released = self.released.wrapping_sub(head.filled);
-            if is_last && head.pages.len() as usize == PAGE_SIZE {
-                head.filled = 0;
-                return;
+            head.filled = 0;
+            match head.pages.len() {
+                len if is_last && len as usize == PAGE_SIZE => return,
+                LARGE_CHUNK if keeps => self
+                    .chain
+                    .pop()
+                    .into_iter()
+                    .for_each(|it| self.spent.push(it)),
+                _ => self.drop_head(),
             }
-            self.drop_head();
         }
     }
 
@@ -126,21 +146,25 @@ impl Chunks {
         self.chain.pop();
     }
 
-    pub fn has_spare(&self) -> bool {
-        self.len == 0 && !self.tail_is_lent && self.chain.iter().next().is_some()
+    #[inline]
+    pub fn has_spent(&self) -> bool {
+        self.spent.iter().next().is_some()
     }
 
-    /// Gives up the page that an empty chain keeps. Returns whether there was one.
-    pub fn drop_spare(&mut self) -> bool {
-        let had = self.has_spare();
-        if had {
+    pub fn take_spent(&mut self) -> Fifo<Chunk> {
+        core::mem::take(&mut self.spent)
+    }
+
+    /// Gives up the page that an empty chain keeps.
+    pub fn drop_spare(&mut self) {
+        if self.len == 0 && !self.tail_is_lent {
             self.drop_head();
         }
-        had
     }
 
     pub fn clear(&mut self) {
         self.release(u32::MAX);
         self.drop_spare();
+        self.take_spent();
     }
 }

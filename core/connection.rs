@@ -68,6 +68,12 @@ struct State {
     /// Our message for it, until the lock is released.
     mail: Option<Message>,
     trickle: Trickle,
+    /// The host's buffers are at their cap, so we wait until a local peer has read what it has.
+    held_up: bool,
+    /// That peer's view of it.
+    holds_up_peer: bool,
+    /// When the inbox gives up its spent chunks.
+    spent_until: Option<Instant>,
     /// Messages that the peer's adapter hasn't acknowledged.
     in_flight: u32,
     hold: send::Hold,
@@ -235,6 +241,9 @@ impl Connection {
 
     #[inline(always)]
     fn settle(&self, state: &mut State, effects: &mut Effects) {
+        if state.holds_up_peer {
+            self.relieve_peer(state);
+        }
         self.pump(state, effects);
         if state.wants_ring | state.wants_space | state.closing.has_begun() {
             self.notice_progress(state, effects);
@@ -373,6 +382,7 @@ impl Connection {
             return self.fail_for(state, effects, Reason::BAD_CURSOR, EPROTO);
         };
         state.stalled &= !news.room;
+        state.held_up = false;
         if news.arrival.span.len != 0 {
             if let Some(transport) = &state.transport {
                 transport.arrived(news.arrival.span);

@@ -133,7 +133,11 @@ impl Device {
     }
 
     pub fn groups(&self, registry: &Registry) -> Result<KVec<GroupInfo>> {
-        let mut groups = KVec::<GroupInfo>::new();
+        let (mut groups, eids) = (KVec::<GroupInfo>::new(), registry.eids());
+        let eid = eids
+            .system
+            .or(eids.user.first().copied())
+            .unwrap_or_default();
         for (socket, _) in registry.sockets.walk(0) {
             let connection = match socket.stage() {
                 Stage::Stream(connection) if connection.is_local => connection,
@@ -149,7 +153,7 @@ impl Device {
             };
             let id = Self::group_id(key.namespace, key.role);
             if groups.iter().all(|group| group.id != id) {
-                let terms = Terms::with_itself(registry.system_eid, sys::host_name());
+                let terms = Terms::with_itself(eid, sys::host_name());
                 let empty = GroupInfo {
                     id,
                     key,

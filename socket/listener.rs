@@ -4,7 +4,8 @@
 //!
 //! A client gives up on its handshake after a few seconds, however long the program takes to accept.
 //! So children leave TCP's queue at once, negotiate, and wait here. They still count against the
-//! backlog.
+//! backlog, but for those that negotiate while the program is there to accept. TCP's would be gone
+//! by then, and otherwise silent clients could keep all others out.
 
 use super::{Carrier, Control, SmcSocket};
 use crate::{
@@ -30,7 +31,13 @@ use kernel::{
 /// How soon to try again when there is no memory for a child.
 const RETRY_MS: u32 = 20;
 /// With `SMC_LIMIT_HS`, new clients get TCP while this many children are not ready.
-const HANDSHAKE_LIMIT: u32 = 64;
+const LOW_HANDSHAKE_LIMIT: u32 = 64;
+/// The same without it, unless the backlog is larger.
+const HANDSHAKE_LIMIT: u32 = 4096;
+/// How long after `accept` or `poll` a program still counts as being there.
+const ATTENTION_MS: u32 = 1000;
+/// How long after a SYN was refused SMC its child may come.
+const REFUSAL_MS: u32 = 3000;
 
 /// What a socket has until it is accepted.
 pub struct Child {
@@ -61,6 +68,10 @@ pub struct Listener {
     /// The children that have left TCP's queue, or are about to.
     held: Atomic<i32>,
     ready: Atomic<i32>,
+    attentive_until: Atomic<u64>,
+    /// The SYNs that a limit on handshakes has refused SMC, and until when their children may come.
+    refused: Atomic<i32>,
+    refused_until: Atomic<u64>,
     /// Held while children are taken from TCP. It keeps one that there was no memory for.
     #[pin]
     intake: Mutex<Option<Shell>>,
@@ -76,6 +87,9 @@ impl Listener {
             reason: Atomic::new(Reason::PEER_NOT_SMC.0),
             held: Atomic::new(0),
             ready: Atomic::new(0),
+            attentive_until: Atomic::new(0),
+            refused: Atomic::new(0),
+            refused_until: Atomic::new(0),
             intake <- new_mutex!(None),
             children <- new_mutex!(KVVec::new()),
         });
@@ -90,10 +104,49 @@ impl Listener {
         self.ready.load(Acquire) != 0
     }
 
-    pub fn is_congested(&self) -> bool {
+    /// The children that count against the backlog.
+    pub fn backlog_taken(&self) -> u32 {
+        let is_attended =
+            sys::now().0 < self.attentive_until.load(Relaxed) || self.sock.is_awaited();
+        if is_attended {
+            self.ready.load(Acquire).unsigned_abs()
+        } else {
+            self.held()
+        }
+    }
+
+    pub fn note_attention(&self) {
+        self.attentive_until
+            .store(sys::now().after(ATTENTION_MS).0, Relaxed);
+    }
+
+    /// Whether a SYN that offers SMC is to get TCP.
+    pub fn refuses_handshake(&self, has_low_limit: bool) -> bool {
+        let limit = match has_low_limit {
+            true => LOW_HANDSHAKE_LIMIT,
+            false => HANDSHAKE_LIMIT.max(self.sock.backlog()),
+        };
         let ready = self.ready.load(Relaxed).unsigned_abs();
         let children = self.held().saturating_add(self.sock.queued_children());
-        children.saturating_sub(ready) >= HANDSHAKE_LIMIT
+        let refuses = children.saturating_sub(ready) >= limit;
+        if refuses {
+            let now = sys::now();
+            if self.refused_until.xchg(now.after(REFUSAL_MS).0, Relaxed) <= now.0 {
+                self.refused.store(0, Relaxed);
+            }
+            self.refused.fetch_add(1, Relaxed);
+        }
+        refuses
+    }
+
+    /// Why a child's SYN wasn't answered with the SMC option. TCP doesn't note whether it was asked
+    /// to, so refusals go to the next such children.
+    fn reason_for_tcp(&self) -> Reason {
+        if self.refused.load(Relaxed) > 0 && sys::now().0 < self.refused_until.load(Relaxed) {
+            self.refused.fetch_sub(1, Relaxed);
+            return Reason::TOO_MANY_HANDSHAKES;
+        }
+        Reason(self.reason.load(Relaxed))
     }
 
     pub fn stop_offering(&self, sock: &Sock, reason: Reason) {
@@ -152,7 +205,7 @@ impl Listener {
         let reason = if handshake.is_some() {
             Reason::NONE
         } else {
-            Reason(self.reason.load(Relaxed))
+            self.reason_for_tcp()
         };
         let socket = SmcSocket::with_reason(shell.sock(), reason)?;
         // Only the holder of the intake lock adds children, so the room stays.
@@ -347,6 +400,7 @@ impl SmcSocket {
         let mut patience = self.sock.receive_patience(nonblocking);
         let is_listening = || self.sock.is(TcpState::Listening);
         while is_listening() {
+            listener.note_attention();
             self.catch_up(listener);
             match listener.remove(|place| place.ready) {
                 Some(child) => {

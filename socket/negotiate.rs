@@ -170,11 +170,11 @@ impl SmcSocket {
                 .low_water
                 .store(self.sock.raw_low_water(), Relaxed);
             self.sock.set_low_water(1);
-        } else if self
-            .stream()
-            .is_some_and(|connection| connection.poll() & poll::IN != 0)
-        {
-            self.sock.wake(poll::IN);
+        } else if let Some(connection) = self.stream() {
+            connection.resume();
+            if connection.poll() & poll::IN != 0 {
+                self.sock.wake(poll::IN);
+            }
         }
     }
 

@@ -135,7 +135,7 @@ impl SmcSocket {
                     .saturating_add(self.is_client.load(Relaxed).into());
                 Some(counts)
             }
-            Carrier::Listener => Some(empty(TcpState::Listening, self.held_children())),
+            Carrier::Listener => Some(empty(TcpState::Listening, self.listener.as_ref()?.held())),
         }
     }
 }

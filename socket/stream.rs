@@ -82,6 +82,8 @@ impl SmcSocket {
         message: &mut Incoming<'_>,
     ) -> Option<Result<usize>> {
         let seen = self.peek_stream(|connection| {
+            // Its answer may fault.
+            (!message.asks_for_unread(&self.sock)).then_some(())?;
             let mut strain = Strain::default();
             let seen = connection.glance(message, &mut strain);
             if let Glance::Took(len) = seen {
@@ -91,7 +93,7 @@ impl SmcSocket {
         });
         match seen {
             Some(Glance::Took(len)) => Some(Ok(len as usize)),
-            seen => self.receive_any(socket, message, seen.unwrap_or(Glance::Undecided)),
+            seen => self.receive_any(socket, message, seen),
         }
     }
 
@@ -100,7 +102,7 @@ impl SmcSocket {
         &self,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        seen: Glance,
+        seen: Option<Glance>,
     ) -> Option<Result<usize>> {
         if message.error_queue() {
             return None;
@@ -139,6 +141,7 @@ impl SmcSocket {
                 let listener = self
                     .as_listener()
                     .filter(|_| self.sock.is(TcpState::Listening))?;
+                listener.note_attention();
                 if !listener.has_ready() {
                     self.catch_up(listener);
                 }

@@ -52,14 +52,14 @@ impl<T> Fifo<T> {
         }
     }
 
-    pub fn pop(&mut self) -> Option<T> {
+    pub fn pop(&mut self) -> Option<Node<T>> {
         // SAFETY: The head came from `KBox::leak`, and leaves the queue here.
-        let link = KBox::into_inner(unsafe { KBox::from_raw(self.head?.as_ptr()) });
-        self.head = link.next;
+        let mut link = unsafe { KBox::from_raw(self.head?.as_ptr()) };
+        self.head = link.next.take();
         if self.head.is_none() {
             self.tail = None;
         }
-        Some(link.value)
+        Some(Node(link))
     }
 
     /// The first value, and whether it is the last too.

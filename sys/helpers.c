@@ -212,7 +212,7 @@ bool rs_wq_has_file(struct socket_wq *wq) { return READ_ONCE(container_of(wq, st
 bool rs_wq_has_signals(struct socket_wq *wq) { return READ_ONCE(wq->fasync_list); }
 void rs_wq_wake(struct socket_wq *wq, u32 events) { __wake_up_sync_key(&wq->wait, TASK_NORMAL, poll_to_key((__force __poll_t)events)); }
 void rs_wq_wake_all(struct socket_wq *wq) { wake_up_all(&wq->wait); }
-void rs_sock_signal(struct sock *sk, int how, int band) { sk_wake_async_rcu(sk, how, band); }
+void rs_wq_signal(struct socket_wq *wq, int how, int band) { if (unlikely(READ_ONCE(wq->fasync_list))) sock_wake_async(wq, how, band); }
 void rs_sock_want_space_signal(struct sock *sk) { sk_set_bit(SOCKWQ_ASYNC_NOSPACE, sk); }
 void rs_sock_local_address(struct sock *sk, struct in6_addr *address)
 {

@@ -94,7 +94,8 @@ pub trait Protocol: Send + Sync + Sized + 'static {
 
     /// Called under the wait queue's lock. Returns whether the program's waiters should wake.
     fn woken(this: &Arc<Self>, by: Waker) -> bool;
-    /// How many children have left TCP's queue and not been accepted. Called in softirq context.
+    /// How many children that have left TCP's queue count against the backlog. Called
+    /// in softirq context.
     fn held_children(&self) -> u32;
     /// Whether a SYN should be answered without the SMC option. Called in softirq context.
     fn is_congested(&self) -> bool;

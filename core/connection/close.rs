@@ -271,6 +271,7 @@ impl Connection {
             starting,
             state.hold.corked_until,
             state.doubt_until,
+            state.spent_until,
         ];
         if let Some(deadline) = deadlines
             .into_iter()
@@ -292,6 +293,7 @@ impl Connection {
         self.update(|state, effects| {
             let now = sys::now();
             state.hold.corked_until.take_if(|until| *until <= now);
+            Self::drop_spent(state, now);
             self.end_doubt(state, effects, now);
             let late = self.patience_ends(state).is_some_and(|end| end <= now);
             let given_up = late && state.queue.is_empty();

@@ -80,20 +80,13 @@ impl Inbox {
         pages.read(offset).ok().map(|[byte]| byte)
     }
 
-    /// Lets go of what the program has read. No reader may be copying.
+    /// Lets go of what the program has read. No reader may be copying. `may_keep` allows
+    /// spent chunks to stay.
     #[inline(always)]
-    pub fn keep_unread(&mut self, inbound: &Inbound) {
+    pub fn keep_unread(&mut self, inbound: &Inbound, may_keep: bool) {
         if let Self::Local { chunks, released } = self {
             let before = core::mem::replace(released, inbound.consumed());
-            chunks.release(inbound.consumed().wrapping_sub(before) as u32);
-        }
-    }
-
-    /// The memory that it has, or the bytes in it.
-    pub fn held(&self) -> u32 {
-        match self {
-            Self::Ring(ring) => ring.pages.len().saturating_sub(ring.base),
-            Self::Local { chunks, .. } => chunks.len(),
+            chunks.release_and_keep(inbound.consumed().wrapping_sub(before) as u32, may_keep);
         }
     }
 }

@@ -8,12 +8,22 @@ use super::{
     Connection, Effects, Mode, State,
 };
 use crate::{
+    budget,
     cdc::Flow,
     clc::{Options, Reason},
     core::transport::{Inlet, Transport},
-    sys::net::{poll, Outgoing, Sock},
+    sys::{
+        self,
+        net::{poll, Outgoing, Sock},
+    },
+    wire::Instant,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{rcu, Arc},
+};
+
+const SPENT_MS: u32 = 250;
 
 impl State {
     fn local(window: u32, token: u64) -> Self {
@@ -106,6 +116,51 @@ impl Connection {
         peer.carry_out(theirs);
     }
 
+    /// Whether the program would find enough to read, and doesn't wait for more.
+    fn has_enough(&self, state: &State) -> bool {
+        let (inbound, inline) = (&state.flow.inbound, || self.sock.urgent_is_inline());
+        !state.reader_sleeps && inbound.is_readable(self.sock.low_water(), inline)
+    }
+
+    /// Whether a writer has to wait for its reader. The window has no memory behind it, so at the
+    /// cap it can't be the limit.
+    #[inline]
+    pub(super) fn is_held_up(state: &mut State, other: &mut State) -> bool {
+        let most = budget::queue_bytes(u32::MAX);
+        let is_full = other.inbox.chunks().is_some_and(|it| it.len() >= most);
+        if is_full && state.peer.as_ref().is_some_and(|it| it.has_enough(other)) {
+            (state.held_up, other.holds_up_peer) = (true, true);
+            return true;
+        }
+        false
+    }
+
+    /// Any message lets the writer go on.
+    #[cold]
+    pub(super) fn relieve_peer(&self, state: &mut State) {
+        if !self.has_enough(state) {
+            state.holds_up_peer = false;
+            state.flow.inbound.owe_update();
+        }
+    }
+
+    /// Lets go of what has been read. For a while, a bulk stream's chunks stay for its writer.
+    #[inline]
+    pub(super) fn recycle(self: &Arc<Self>, state: &mut State) {
+        let may_keep = state.transport.is_some() && budget::queue_bytes(u32::MAX) == u32::MAX;
+        state.inbox.keep_unread(&state.flow.inbound, may_keep);
+        if state.spent_until.is_none() && state.inbox.chunks().is_some_and(|it| it.has_spent()) {
+            state.spent_until = Some(sys::now().after(SPENT_MS));
+            self.set_deadline(state);
+        }
+    }
+
+    pub(super) fn drop_spent(state: &mut State, now: Instant) {
+        if state.spent_until.take_if(|until| *until <= now).is_some() {
+            drop(state.inbox.chunks().map(|chunks| chunks.take_spent()));
+        }
+    }
+
     /// Gives a local peer all of a short message, with no CDC message, if nothing stands in the way.
     #[inline(always)]
     pub(super) fn hand_over(&self, message: &mut Outgoing<'_>, len: u32) -> bool {
@@ -127,10 +182,11 @@ impl Connection {
         other.trickle.dripped();
         let is_news = core::mem::take(&mut other.reader_sleeps)
             || other.flow.inbound.reaches(peer.sock.low_water());
-        if is_news && peer.sock.is_awaited() {
-            let sock = peer.sock.clone();
-            drop(held);
-            sock.wake(poll::IN);
+        let rcu = rcu::read_lock();
+        let waiters = is_news.then(|| peer.sock.waiters(&rcu)).flatten();
+        drop(held);
+        if let Some(waiters) = waiters {
+            waiters.wake(poll::IN);
         }
         true
     }

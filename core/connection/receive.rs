@@ -78,37 +78,38 @@ impl Connection {
             return Glance::Undecided;
         }
         flow.inbound.consume_unmarked(span.len);
-        inbox.keep_unread(&flow.inbound);
+        inbox.keep_unread(&flow.inbound, false);
         self.sock.move_peek_offset((span.len as i32).wrapping_neg());
-        let owes_update = flow.inbound.owes_update();
+        let owes_update = flow.inbound.owes_update() | held.holds_up_peer;
         drop(held);
         if owes_update {
             self.resume();
         }
-        self.report_unread(message);
         Glance::Took(span.len)
     }
 
-    /// Goes on from what a `glance` has `seen`.
+    /// Goes on from what a `glance` has `seen`, if there was one.
     #[inline]
     pub fn receive(
         self: &Arc<Self>,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        mut seen: Glance,
+        mut seen: Option<Glance>,
         mut patience: Patience,
         strain: &mut Strain,
     ) -> Result<usize> {
         loop {
-            match seen {
-                Glance::Took(len) => return Ok(len as usize),
+            match seen.take().unwrap_or_else(|| self.glance(message, strain)) {
+                Glance::Took(len) => {
+                    self.report_unread(message);
+                    return Ok(len as usize);
+                }
                 Glance::Empty => self.await_bytes(socket, &mut patience, 0)?,
                 Glance::Undecided if message.urgent() => return self.receive_urgent(message),
                 Glance::Undecided => {
                     return self.receive_in_turn(socket, message, patience, strain)
                 }
             }
-            seen = self.glance(message, strain);
         }
     }
 
@@ -171,6 +172,9 @@ impl Connection {
                 .receiving
                 .take(|| self.receive_without_sleeping(message, &mut call))
                 .and_then(|done| {
+                    if !done && call.ahead != 0 {
+                        self.update(|state, _| state.reader_sleeps = true);
+                    }
                     (!done)
                         .then(|| self.await_bytes(socket, &mut patience, call.ahead))
                         .transpose()
@@ -187,17 +191,16 @@ impl Connection {
         Ok(call.copied as usize)
     }
 
-    #[inline]
+    #[inline(always)]
     fn report_unread(&self, message: &mut Incoming<'_>) {
-        message.report_unread(&self.sock, || {
-            // At the end of the stream one more call is needed, to see it.
-            let state = self.state.lock();
-            state
-                .flow
-                .inbound
-                .unread()
-                .max(state.flow.peer_ended().into())
-        });
+        if message.asks_for_unread(&self.sock) {
+            let unread = {
+                let flow = &self.state.lock().flow;
+                // At the end of the stream one more call is needed, to see it.
+                flow.inbound.unread().max(flow.peer_ended().into())
+            };
+            message.report_unread(&self.sock, unread);
+        }
     }
 
     /// Copies what is there, and returns whether the call is over.
@@ -258,7 +261,7 @@ impl Connection {
                 }
                 self.update(|state, _| {
                     state.flow.inbound.consume(len, inline);
-                    state.inbox.keep_unread(&state.flow.inbound);
+                    self.recycle(state);
                     state.flow.inbound.unread() != 0
                 })
             };

@@ -22,6 +22,7 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 
 const CORK_MS: u32 = 200;
+const RETRY_MS: u32 = 10;
 /// TCP would grow a small send buffer with its congestion window, which doesn't move here.
 const LEAST_AUTOMATIC_BUFFER: u32 = 256 << 10;
 
@@ -156,6 +157,7 @@ impl Connection {
                         // As in TCP, a lack of memory is waited out.
                         Err(ENOMEM) => patience
                             .take_brief()
+                            .inspect_err(|_| self.invite_to_retry())
                             .and_then(|mut nap| socket.sleep_unless(&mut nap, || false)),
                         Err(error) => Err(error),
                     };
@@ -173,6 +175,17 @@ impl Connection {
                 }
                 Ok(sent as usize)
             }
+        }
+    }
+
+    /// The socket stays writable through a lack of memory, so nothing else would give an edge.
+    #[cold]
+    fn invite_to_retry(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if state.transport.is_some() {
+            state.wants_space = true;
+            self.sock.want_space_signal();
+            self.run_at(sys::now().after(RETRY_MS));
         }
     }
 
@@ -274,7 +287,7 @@ impl Connection {
             }
         }
         let room = self.queue_room(&state.hold, state.queue.len(), state.flow.outbound.unsent());
-        if room == 0 {
+        if room == 0 || (self.is_local && Self::is_held_up(state, other)) {
             strain.full = true;
             return Ok(Some(Place::QueueIsFull));
         }
@@ -380,6 +393,9 @@ impl Connection {
     /// As in TCP, a third of the buffer must be free.
     #[inline]
     pub(super) fn is_writable(&self, state: &State) -> bool {
+        if state.held_up {
+            return state.flow.writing_is_over();
+        }
         state.queue.is_empty()
             || state.flow.writing_is_over()
             || (state.queue.len() <= (self.queue_limit(&state.hold) / 3).saturating_mul(2)

@@ -16,7 +16,7 @@ use crate::{
 /// In bytes.
 pub struct Buffers {
     pub ring: u32,
-    /// The memory of the ring, or with a local peer the bytes in it.
+    /// The ring again, or with a local peer only the unread bytes.
     pub held: u32,
     pub peer_ring: u32,
     pub queue_limit: u32,
@@ -27,7 +27,11 @@ impl Connection {
     #[inline]
     pub fn poll(&self) -> u32 {
         let mut state = self.state.lock();
-        if state.flow.is_plain() && state.queue.is_empty() && !self.sock.has_error_queue() {
+        if state.flow.is_plain()
+            && state.queue.is_empty()
+            && !state.held_up
+            && !self.sock.has_error_queue()
+        {
             let is_readable = state.flow.inbound.reaches(self.sock.low_water());
             return poll::OUT | if is_readable { poll::IN } else { 0 };
         }
@@ -118,7 +122,10 @@ impl Connection {
         let state = self.state.lock();
         Buffers {
             ring: state.flow.inbound.size(),
-            held: state.inbox.held(),
+            held: match self.is_local {
+                true => state.flow.inbound.unread(),
+                false => state.flow.inbound.size(),
+            },
             peer_ring: state.flow.outbound.size(),
             queue_limit: self.queue_limit(&state.hold),
             queued: state.queue.len(),

@@ -255,24 +255,27 @@ impl Incoming<'_> {
         Ok(fits.into())
     }
 
-    /// Says how much is left to read, if `TCP_INQ` or io_uring asked.
-    #[inline]
-    pub fn report_unread(&mut self, sock: &Sock, unread: impl FnOnce() -> u32) {
-        let (header, as_control) = (self.0.header, sock.reports_unread());
+    /// Whether `TCP_INQ` or io_uring asks how much is left to read.
+    #[inline(always)]
+    pub fn asks_for_unread(&self, sock: &Sock) -> bool {
+        // SAFETY: The header is ours.
+        sock.reports_unread() || unsafe { raw::rs_msg_wants_inq(self.0.header) }
+    }
+
+    /// Answers that.
+    pub fn report_unread(&mut self, sock: &Sock, unread: u32) {
+        let (header, mut unread) = (self.0.header, c_int::try_from(unread).unwrap_or(c_int::MAX));
         // SAFETY: The header is ours, and `put_cmsg` copies the integer.
         unsafe {
-            if as_control || raw::rs_msg_wants_inq(header) {
-                let mut unread = c_int::try_from(unread()).unwrap_or(c_int::MAX);
-                raw::rs_msg_set_inq(header, unread);
-                if as_control {
-                    raw::put_cmsg(
-                        header,
-                        raw::SOL_TCP as c_int,
-                        raw::TCP_CM_INQ as c_int,
-                        4,
-                        (&raw mut unread).cast(),
-                    );
-                }
+            raw::rs_msg_set_inq(header, unread);
+            if sock.reports_unread() {
+                raw::put_cmsg(
+                    header,
+                    raw::SOL_TCP as c_int,
+                    raw::TCP_CM_INQ as c_int,
+                    4,
+                    (&raw mut unread).cast(),
+                );
             }
         }
     }

@@ -7,6 +7,7 @@
 
 use super::{Sock, Socket};
 use crate::sys::{blank, raw};
+use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{prelude::*, sync::rcu};
 
 /// The `EPOLL` bits.
@@ -94,6 +95,30 @@ impl Patience {
     }
 }
 
+/// A socket's wait queue, which outlasts its sock until the end of an RCU read-side section.
+pub struct Waiters<'a>(*mut raw::socket_wq, PhantomData<&'a rcu::Guard>);
+
+impl Waiters<'_> {
+    /// Wakes those who wait for `events`, and sends the matching SIGIO.
+    #[inline(always)]
+    pub fn wake(self, events: u32) {
+        // SAFETY: The lifetime keeps the queue valid.
+        unsafe {
+            raw::rs_wq_wake(self.0, events);
+            if events & poll::IN != 0 {
+                raw::rs_wq_signal(self.0, raw::SOCK_WAKE_WAITD as c_int, raw::POLL_IN as c_int);
+            }
+            if events & poll::OUT != 0 {
+                raw::rs_wq_signal(
+                    self.0,
+                    raw::SOCK_WAKE_SPACE as c_int,
+                    raw::POLL_OUT as c_int,
+                );
+            }
+        }
+    }
+}
+
 impl Sock {
     #[inline]
     pub fn send_patience(&self, nonblocking: bool) -> Patience {
@@ -122,54 +147,30 @@ impl Sock {
         })
     }
 
-    #[inline]
-    fn with_queue(&self, work: impl FnOnce(*mut raw::socket_wq)) {
-        let _rcu = rcu::read_lock();
+    /// Who waits on a watched socket, or wants its SIGIO, if anyone does. Their condition must have
+    /// changed under a lock that they take to check it.
+    #[inline(always)]
+    pub fn waiters<'a>(&self, _: &'a rcu::Guard) -> Option<Waiters<'a>> {
         // SAFETY: The queue is read, and stays valid, under RCU.
-        let queue = unsafe { raw::rs_sock_wq(self.as_raw()) };
-        if !queue.is_null() {
-            work(queue);
+        unsafe {
+            let queue = NonNull::new(raw::rs_sock_wq(self.as_raw()))?.as_ptr();
+            // The watch is always there, and cares only while the socket has no file.
+            let is_awaited = !raw::rs_wq_has_one_waiter(queue)
+                || !raw::rs_wq_has_file(queue)
+                || raw::rs_wq_has_signals(queue);
+            is_awaited.then_some(Waiters(queue, PhantomData))
         }
     }
 
-    /// Whether `wake` would do anything. The same holds for the waiters' condition.
-    #[inline(always)]
     pub fn is_awaited(&self) -> bool {
-        let mut is_awaited = false;
-        // SAFETY: `with_queue` passes a valid queue, under RCU.
-        self.with_queue(|queue| unsafe {
-            is_awaited = !raw::rs_wq_has_one_waiter(queue)
-                || !raw::rs_wq_has_file(queue)
-                || raw::rs_wq_has_signals(queue);
-        });
-        is_awaited
+        self.waiters(&rcu::read_lock()).is_some()
     }
 
-    /// Wakes those who wait for `events` on a watched socket, and sends the matching SIGIO. The
-    /// waiters' condition must have changed under a lock that they take to check it.
     #[inline]
     pub fn wake(&self, events: u32) {
-        // SAFETY: `with_queue` passes a valid queue, under RCU.
-        self.with_queue(|queue| unsafe {
-            // The watch is always there, and cares only while the socket has no file.
-            if !raw::rs_wq_has_one_waiter(queue) || !raw::rs_wq_has_file(queue) {
-                raw::rs_wq_wake(queue, events);
-            }
-            if events & poll::IN != 0 {
-                raw::rs_sock_signal(
-                    self.as_raw(),
-                    raw::SOCK_WAKE_WAITD as c_int,
-                    raw::POLL_IN as c_int,
-                );
-            }
-            if events & poll::OUT != 0 {
-                raw::rs_sock_signal(
-                    self.as_raw(),
-                    raw::SOCK_WAKE_SPACE as c_int,
-                    raw::POLL_OUT as c_int,
-                );
-            }
-        });
+        if let Some(waiters) = self.waiters(&rcu::read_lock()) {
+            waiters.wake(events);
+        }
     }
 
     /// The same for a condition that waiters check without a lock.
@@ -186,13 +187,18 @@ impl Sock {
             (poll::IN, raw::SOCK_WAKE_WAITD, raw::POLL_IN),
             (poll::OUT, raw::SOCK_WAKE_IO, raw::POLL_OUT),
         ];
-        // SAFETY: `with_queue` passes a valid queue, under RCU.
-        self.with_queue(|queue| unsafe {
+        let _rcu = rcu::read_lock();
+        // SAFETY: The queue is read, and stays valid, under RCU.
+        unsafe {
+            let queue = raw::rs_sock_wq(self.as_raw());
+            if queue.is_null() {
+                return;
+            }
             raw::rs_wq_wake_all(queue);
             if let Some(&(_, how, band)) = signals.iter().find(|signal| events & signal.0 != 0) {
-                raw::rs_sock_signal(self.as_raw(), how as c_int, band as c_int);
+                raw::rs_wq_signal(queue, how as c_int, band as c_int);
             }
-        });
+        }
     }
 
     pub fn send_sigurg(&self) {

@@ -47,6 +47,7 @@ from sock_diag import (
 )
 from tracing import traced
 
+IS_LOCAL = os.environ["SMC_TRANSPORT"] == "d"
 LOOPBACKS = {"d": {b"local\0", b"lo\0"}, "dibs": {b"lo\0"}, "r": set()}
 SMC_LIMIT_HS, SO_COOKIE = 1, 57
 HANDSHAKE_LIMIT = 64
@@ -147,14 +148,15 @@ def test_buffers_are_counted_while_they_are_held(net):
     client, server = fresh_pair(net)
     written, ring = fill(client, server)
     assert errno_of(client.send, b"x", socket.MSG_DONTWAIT) == errno.EAGAIN
-    assert memory()[0] == 2 * 65536 + written - ring, memory()
+    # The local device has no rings, only the bytes that wait.
+    assert memory()[0] == (written if IS_LOCAL else 2 * 65536 + written - ring), memory()
     server.recv(1)
     grown = {
         path[1:]: count
         for path, count in growth(before, statistics()).items()
         if path[0] == TRANSPORT
     }
-    assert (grown[20,], grown[21,]) == (2 * ring, written - ring), grown
+    assert (grown[20,], grown[21,]) == (ring - 1 if IS_LOCAL else 2 * ring, written - ring), grown
     assert grown.get((6, 5), 0) + grown.get((6, 6), 0) == 2, grown
     # Too much for the peer's ring and for the queue, both full twice, and a full ring read in part.
     assert [grown[5, event] for event in (1, 2, 3, 4)] == [1, 1, 2, 2], grown

@@ -48,6 +48,8 @@ struct smc_rs_info {
 
 /* The socket was asked for as TCP, and its port is not in the sysctl net.smc.adopt_ports. */
 #define SMC_RS_REASON_PORT_NOT_ENABLED	0x7f060000
+/* The listener answered the SYN without SMC, since it has too many handshakes pending. */
+#define SMC_RS_REASON_TOO_MANY_HANDSHAKES	0x7f080000
 
 /* A decline code of our own: the buffers have reached the sysctl net.smc.max_memory. */
 #define SMC_RS_REASON_MEMORY_LIMIT	0x7f100000
