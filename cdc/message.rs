@@ -107,6 +107,16 @@ impl Header {
         ]
     }
 
+    /// For a mapped ring, whose reader is this module and may look between two stores. The producer's
+    /// word has the urgent flag too, so that the byte is never seen without it.
+    #[inline]
+    pub fn encode_mapped(message: &Message) -> [u64; 4] {
+        let [kind, producer, consumer, last] = Self::encode(message);
+        let [f0, f1] = (message.flags & flag::URGENT_PRESENT).to_be_bytes();
+        let mark = u64::from_ne_bytes([0, 0, 0, 0, 0, 0, f0, f1]);
+        [kind, producer | mark, consumer, last]
+    }
+
     /// Reads a header that the peer may be rewriting; `load` gives the word at an offset.
     #[inline]
     pub fn read<E>(load: impl Fn(u32) -> Result<u64, E>) -> Result<Message, E> {
@@ -119,10 +129,17 @@ impl Header {
             (Cursor { wrap, count }, u16::from_be_bytes([f0, f1]))
         };
         let (consumer, mut flags) = parts(load(Self::CONSUMER)?);
-        let (producer, _) = parts(load(Self::PRODUCER)?);
-        // The producer cursor marks the urgent byte only if the flag still stands after it was read.
-        if flags & flag::URGENT_PRESENT != 0 {
-            flags &= parts(load(Self::CONSUMER)?).1 | !flag::URGENT_PRESENT;
+        let (mut producer, beside) = parts(load(Self::PRODUCER)?);
+        // The producer cursor marks the urgent byte if the flag stands both before and after it is read.
+        let (_, after) = parts(load(Self::CONSUMER)?);
+        if (flags | beside | after) & flag::URGENT_PRESENT != 0 {
+            if (beside | after) & flag::URGENT_PRESENT == 0 {
+                flags &= !flag::URGENT_PRESENT;
+            } else if flags & flag::URGENT_PRESENT == 0 {
+                // It has just been raised, and the cursor now waits for us.
+                (producer, _) = parts(load(Self::PRODUCER)?);
+                flags |= flag::URGENT_PENDING | flag::URGENT_PRESENT;
+            }
         }
         Ok(Message {
             producer,

@@ -204,10 +204,10 @@ impl Outlet {
 
     #[inline]
     pub fn publish(&self, message: &Message) -> Result {
-        let words @ [kind, producer, consumer, _] = Header::encode(message);
         let Some(pages) = self.remote.mapping() else {
-            return self.remote.signal(self.base, &words);
+            return self.remote.signal(self.base, &Header::encode(message));
         };
+        let [kind, producer, consumer, _] = Header::encode_mapped(message);
         // The loopback's copy may tear a word, so it gets only the one that never changes.
         pages.store(self.base.wrapping_add(Header::PRODUCER), producer)?;
         pages.store(self.base.wrapping_add(Header::CONSUMER), consumer)?;

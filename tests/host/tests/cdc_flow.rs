@@ -454,3 +454,26 @@ fn both_formats_have_their_layout() {
         Ok(packet.message)
     );
 }
+
+#[test]
+fn an_urgent_byte_is_never_seen_without_its_flag() {
+    let urgent = Message {
+        producer: Cursor { wrap: 0, count: 4 },
+        flags: 0x6000,
+        ..Message::default()
+    };
+    let before = Header::encode(&Message::default());
+    let half_stored = [0, Header::encode_mapped(&urgent)[1], before[2], 0];
+    for later in [Header::encode(&urgent), half_stored] {
+        let has_looked = std::cell::Cell::new(false);
+        let load = |offset: u32| {
+            let words = if has_looked.replace(true) {
+                later
+            } else {
+                before
+            };
+            Ok::<_, ()>(words[offset as usize / 8])
+        };
+        assert_eq!(Header::read(load), Ok(urgent));
+    }
+}
