@@ -283,7 +283,7 @@ where
     }
 
     fn send(&self, link: LinkId, message: Message, receipt: Receipt, driver: &mut impl Driver) {
-        if self.is_live(link) {
+        if self.phase != Phase::Down && self.is_live(link) {
             driver.send(link, &message.encode(self.charter.version), receipt);
         }
     }

@@ -240,6 +240,16 @@ fn a_client_asks_for_a_link_when_a_port_comes_but_not_for_ever() {
 }
 
 #[test]
+fn a_group_that_ends_while_it_looks_for_a_port_asks_for_no_link() {
+    let mut end = End::up(charter(Client, V2));
+    end.control.ports_changed(&mut end.log);
+    assert!(matches!(end.control.chore(), Some(Chore::Scout { .. })));
+    end.hear(A, text(4, 0x40, ""));
+    end.control.scouted(Some(port(0xa2)), &mut end.log);
+    end.expect([]);
+}
+
+#[test]
 fn a_server_that_cannot_make_a_queue_pair_tries_a_few_more_times() {
     let fail = |end: &mut End| {
         let Some(Chore::Open { link, .. }) = end.control.chore() else {
