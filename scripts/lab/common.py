@@ -1,11 +1,12 @@
 """What the lab's Python programs share."""
 
+import argparse
 import fcntl
 import hashlib
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
@@ -56,6 +57,15 @@ def run_program(main: Callable[[], int]) -> NoReturn:
 def names(text: str) -> list[str]:
     """A list as make variables give it: separated by commas or spaces."""
     return text.replace(",", " ").split()
+
+
+def some_of(choices: Iterable[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        if not names(text) or not set(names(text)) <= set(choices):
+            raise argparse.ArgumentTypeError(f"choose from {', '.join(choices)}")
+        return names(text)
+
+    return parse
 
 
 def positive(text: str) -> int:

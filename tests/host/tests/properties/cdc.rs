@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One end of a connection, whose peer may say anything. [`End`] has most of what must hold.
+
+use crate::end::{cursor, End, ABORTED, CLOSED, DONE_WRITING, RING_SIZES, VALIDATION};
+use crate::input::Input;
+use smc_protocol::cdc::{Delivery, Header, Message, Packet};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+
+pub const CASES: &[&str] = &[
+    "a bad cursor",
+    "bytes that are no packet",
+    "a header that changes while it is read",
+    "a ring that wraps",
+    "an urgent byte left out",
+    "a reset",
+    "a validation that finds a message missing",
+    "a doubt that is settled",
+    "bytes written again",
+    "a cut stream",
+];
+
+struct Run {
+    end: End,
+    is_rdma: bool,
+    unacknowledged: VecDeque<Delivery>,
+    sequence: u16,
+    /// The peer has written our ring up to here.
+    stored: u64,
+}
+
+pub fn check(input: &mut Input) {
+    let sizes = [input.pick(&RING_SIZES), input.pick(&RING_SIZES)];
+    let (is_rdma, echoes) = (input.one_in(2), input.one_in(2));
+    let mut run = Run {
+        end: End::new(sizes, is_rdma, echoes, input),
+        is_rdma,
+        unacknowledged: VecDeque::new(),
+        sequence: 0,
+        stored: 0,
+    };
+    while !input.is_empty() {
+        let was_broken = run.end.flow.is_broken();
+        match input.byte() {
+            0..=79 => run.end.run_program(input),
+            80..=159 => run.hear(input),
+            160..=219 => _ = run.transmit(input),
+            220..=249 => run.acknowledge(),
+            250..=254 if is_rdma => {
+                run.unacknowledged.clear();
+                run.end.switch_link(input);
+            }
+            255 => break,
+            _ => {}
+        }
+        assert!(!was_broken || run.end.flow.is_broken(), "a stream heals");
+    }
+    // Left alone, it falls silent.
+    assert!((0..1000).any(|_| !run.transmit(input)), "endless messages");
+    let flow = &mut run.end.flow;
+    let may_have_lost_bytes = !flow.peer_ended() && !flow.peer_is_final();
+    input.note_if(flow.sever(), "a cut stream");
+    assert!(!may_have_lost_bytes || flow.is_broken(), "a silent loss");
+    assert!(flow.reading_is_over() && !flow.can_produce() && !flow.owes_message(false));
+    while run.end.read(u32::MAX, input) {}
+    assert_eq!(run.end.flow.inbound.unread(), 0, "bytes that can't be read");
+}
+
+impl Run {
+    fn transmit(&mut self, input: &mut Input) -> bool {
+        let Some(burst) = self.end.transmit(input) else {
+            return false;
+        };
+        self.unacknowledged.push_back(burst.delivery);
+        if !self.is_rdma {
+            self.acknowledge();
+        }
+        true
+    }
+
+    fn acknowledge(&mut self) {
+        if let Some(delivery) = self.unacknowledged.pop_front() {
+            self.end.delivered(delivery);
+        }
+    }
+
+    /// Mostly with cursors that can be true, or just can't, so that the stream gets far.
+    fn compose(&mut self, input: &mut Input) -> Message {
+        let (end, flow) = (&self.end, &self.end.flow);
+        let between = |first: u64, last: u64, input: &mut Input| match input.byte() {
+            0 => first,
+            254 => first.saturating_sub(1 + input.below(300) as u64),
+            255 => last + 1,
+            128.. => last,
+            step => last.min(first + u64::from(step % 16)),
+        };
+        let (size, peer_size) = (flow.inbound.size(), flow.outbound.size());
+        let room = end.told_consumed + u64::from(size);
+        let produced = between(flow.inbound.received(), room, input);
+        let consumed = between(end.peer_consumed, end.told_produced, input);
+        let flags = match input.byte() {
+            0..=127 => 0,
+            128..=239 => (u16::from(input.byte()) << 8) & !VALIDATION,
+            240..=249 => VALIDATION,
+            250..=253 => input.pick(&[DONE_WRITING, DONE_WRITING | CLOSED, CLOSED, ABORTED]),
+            _ => input.u16(),
+        };
+        // The ring is as full as the peer may make it, so that any cursor within that is true.
+        (self.stored..room).for_each(|byte| self.end.store(byte));
+        self.stored = self.stored.max(room);
+        Message {
+            producer: cursor(produced, size),
+            consumer: cursor(consumed, peer_size),
+            flags,
+        }
+    }
+
+    fn hear(&mut self, input: &mut Input) {
+        let message = match self.is_rdma {
+            true => self.hear_packet(input),
+            false => Some(self.read_header(input)),
+        };
+        if message.is_some_and(|message| !self.end.apply(&message, input)) {
+            input.note("a bad cursor");
+            // The module ends the stream here. Going on also shows that nothing has changed.
+            if input.one_in(8) {
+                self.end.flow.abort();
+            }
+        }
+    }
+
+    fn hear_packet(&mut self, input: &mut Input) -> Option<Message> {
+        self.sequence = self.sequence.wrapping_add(match input.below(16) {
+            0..=11 => 1,
+            12..=14 => (input.below(7) as u16).wrapping_sub(3),
+            _ => input.u16(),
+        });
+        let sent = Packet {
+            sequence: self.sequence,
+            token: 1,
+            message: self.compose(input),
+        };
+        let mut bytes = sent.encode();
+        assert_eq!(Packet::parse(&bytes), Some(sent));
+        if input.one_in(16) {
+            input.damage(&mut bytes);
+        }
+        let packet = Packet::parse(&bytes);
+        assert_eq!(packet.is_some(), bytes[..2] == [0xfe, 44]);
+        input.note_if(packet.is_none(), "bytes that are no packet");
+        let was_in_doubt = self.end.receiver.is_in_doubt();
+        let message = self.end.sort(&packet?, input.below(2) as u8, input);
+        let is_settled = was_in_doubt && !self.end.receiver.is_in_doubt();
+        input.note_if(is_settled, "a doubt that is settled");
+        message
+    }
+
+    fn read_header(&mut self, input: &mut Input) -> Message {
+        let sent = self.compose(input);
+        let words = Header::encode(&sent);
+        let Ok(whole) = Header::read(|at| Ok::<_, Infallible>(words[at as usize / 8]));
+        assert_eq!(whole, sent);
+        if !input.one_in(8) {
+            return whole;
+        }
+        input.note("a header that changes while it is read");
+        let mut later = Header::encode(&self.compose(input));
+        if input.one_in(4) {
+            later[input.below(4)] = u64::from_ne_bytes(input.array());
+        }
+        let (loads, changes_at) = (std::cell::Cell::new(0), input.below(4));
+        let Ok(torn) = Header::read(|at| {
+            let is_changed = loads.replace(loads.get() + 1) >= changes_at;
+            Ok::<_, Infallible>([words, later][usize::from(is_changed)][at as usize / 8])
+        });
+        assert!(loads.get() <= 4, "a peer can keep a reader busy");
+        torn
+    }
+}
