@@ -21,8 +21,10 @@ In the lab, which sets itself up on first use (docs/testing.md):
   make test [ONLY=NAMES] [FAST=1]
                                   host tests, then kselftests in guests
   make test-vectors VECTORS=FILE  parse a file of recorded SMC messages
-  make bench [MEASURE=icount,time,memory] [TRANSPORT=d,r] [STACKS=rs,c,tcp,unix]
-             [WORKLOADS=NAMES] [ROUNDS=5]
+  make fuzz [ONLY=clc,llc,cdc,stream] [CPU_SECONDS=600]
+                                  fuzz the protocol's parsers and state machines
+  make bench [MEASURE=icount,memory,scale,time,programs,peers] [TRANSPORT=d,dibs,r]
+             [STACKS=rs,c,tcp,unix] [WORKLOADS=NAMES] [ROUNDS=7] [JOBS=N] [PUBLISH=1]
                                   compare with the C module, TCP and Unix sockets
   make module [KERNEL=debug]      only build the module, for a lab kernel
   make lint                       check formatting and run the linters
@@ -53,10 +55,13 @@ test-vectors:
 	@$(ENTER) --bind '$(dir $(realpath $(VECTORS)))' $(CURDIR)/scripts/lab/cargo \
 		run --quiet --example vectors -- '$(realpath $(VECTORS))'
 
+fuzz:
+	@$(LAB) fuzz $(call option,--only,$(ONLY)) $(call option,--seconds,$(CPU_SECONDS))
+
 bench:
 	@$(LAB) bench $(call option,--measure,$(MEASURE)) $(call option,--transport,$(TRANSPORT)) \
 		$(call option,--stacks,$(STACKS)) $(call option,--workloads,$(WORKLOADS)) \
-		$(call option,--rounds,$(ROUNDS))
+		$(call option,--rounds,$(ROUNDS)) $(call option,--jobs,$(JOBS)) $(if $(PUBLISH),--publish)
 
 module:
 	@$(LAB) build --kernel '$(KERNEL)'
@@ -111,5 +116,5 @@ headers_install:
 clean:
 	rm -rf build smc_rs.ko
 
-.PHONY: help demo test test-vectors bench module lint fmt
+.PHONY: help demo test test-vectors fuzz bench module lint fmt
 .PHONY: smc_rs.ko smcctl install uninstall deb headers_install clean

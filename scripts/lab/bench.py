@@ -1,115 +1,161 @@
-"""Runs tests/bench/yardstick.c on smc_rs, the C module, TCP and Unix sockets, and compares them."""
+"""Measures smc_rs beside the C module, TCP and Unix sockets, and prints all that has been kept."""
 
 import argparse
-import statistics
-from collections.abc import Callable, Iterable
+import os
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 
-from lab.common import LabError, guest_output, names, positive, run_program, say, table
+from lab import bench_chart, bench_report
+from lab.bench_results import MEMORY, MODULES, OTHER_STACKS, PAIRS, PROGRAMS, REMOTE, TIMED, Results
+from lab.common import CHECKOUT, LabError, guest_output, positive, run_program, say, some_of
 from lab.guest_setup import TRANSPORTS
-
-TIMED_WORKLOADS = ("round_trip", "round_trip_x64", "write_64", "write_64k", "connection")
-MEMORY_WORKLOAD = "idle_kib"
-MEASURES = ("icount", "time", "memory")
-SMC_MODULES = {"rs": "smc_rs", "c": "C"}
-OTHER_STACKS = {"tcp": "TCP", "unix": "Unix"}
 
 
 @dataclass(frozen=True)
-class Stack:
-    name: str
-    transport: str | None = None
+class Part:
+    workloads: tuple[str, ...]
+    transports: tuple[str, ...]
+    # None for wall time, whose rounds the user sets.
+    passes: int | None = None
 
-    @property
-    def title(self) -> str:
-        if self.transport:
-            return f"{SMC_MODULES[self.name]} {self.transport.upper()}"
-        return OTHER_STACKS[self.name]
 
-    def measure(self, workloads: list[str], options: list[str]) -> dict[str, float]:
-        """One boot."""
-        if self.transport:
-            family, setup = "smc", ["--module", self.name, "--transport", self.transport]
+PARTS = {
+    "icount": Part(TIMED, ("d", "dibs", "r"), passes=3),
+    "memory": Part(MEMORY, ("d", "dibs", "r"), passes=1),
+    "scale": Part(("crowd",), ("d", "r"), passes=1),
+    "time": Part((*TIMED, "busy_poll"), ("d", "r")),
+    "programs": Part(PROGRAMS, ("d",)),
+    "peers": Part(REMOTE, ("r",)),
+}
+WORKLOADS = dict.fromkeys(name for part in PARTS.values() for name in part.workloads)
+# It measures nothing.
+REPORT = "report"
+
+
+@dataclass(frozen=True)
+class Boot:
+    part: str
+    transport: str
+    stacks: list[str]
+    workloads: list[str]
+    rounds: int
+    options: list[str]
+
+    def run(self) -> dict[str, dict[str, list[float]]]:
+        """The samples, by stack and workload."""
+        start, lists = time.monotonic(), (",".join(self.stacks), ",".join(self.workloads))
+        command = ["bench-workloads", self.part, str(self.rounds), *lists]
+        samples: dict[str, dict[str, list[float]]] = {}
+        output = guest_output(["--transport", self.transport, *self.options], command)
+        for line in output.splitlines():
+            match line.split():
+                case [stack, workload, value] if stack in self.stacks:
+                    key = f"{stack} {self.transport}" if stack in MODULES else stack
+                    samples.setdefault(key, {}).setdefault(workload, []).append(float(value))
+                case _:
+                    say(line)
+        say(f"{self.part} on {self.transport} for {lists[0]}: {time.monotonic() - start:.0f} s")
+        return samples
+
+
+def counted_boots(name: str, transports: list[str], args: argparse.Namespace) -> Iterator[Boot]:
+    """A fresh boot for each stack, and for each figure of memory."""
+    part = PARTS[name]
+    chosen = [workload for workload in part.workloads if workload in args.workloads]
+    # The C module's local path is the DIBS loopback.
+    stacks = [(stack, transport) for transport in transports for stack in MODULES]
+    stacks = [("c", "d") if stack == ("c", "dibs") else stack for stack in stacks]
+    for stack, transport in dict.fromkeys([*stacks, *((other, "d") for other in OTHER_STACKS)]):
+        options = ["--icount", "--module", stack if stack in MODULES else "none"]
+        for workloads in [[workload] for workload in chosen] if name == "memory" else [chosen]:
+            # It has no target on SMC-R, where its 2 GiB take 30 billion instructions.
+            is_too_slow = (workloads, transport) == (["rested_kib"], "r")
+            if stack in args.stacks and workloads and not is_too_slow:
+                yield Boot(name, transport, [stack], workloads, part.passes or 1, options)
+
+
+def timed_boots(name: str, transports: list[str], args: argparse.Namespace) -> Iterator[Boot]:
+    """One boot for each transport, in which the stacks take turns."""
+    workloads = [workload for workload in PARTS[name].workloads if workload in args.workloads]
+    for transport in transports if workloads else []:
+        options = ["--module", "none"]
+        if name == "peers":
+            stacks = [pair for pair in PAIRS if set(pair.split("-")) <= set(args.stacks)]
+            options += ["--peer", "none"]
         else:
-            family, setup = self.name, ["--module", "none"]
-        script = f'for workload; do yardstick {family} "$SMC_HOST" "$workload"; done'
-        output = guest_output([*setup, *options], ["sh", "-ec", script, "sh", *workloads])
-        return {name: float(value) for name, value in map(str.split, output.splitlines())}
+            stacks = [*MODULES, *(OTHER_STACKS if transport == "d" else [])]
+            stacks = [stack for stack in stacks if stack in args.stacks]
+        if stacks:
+            yield Boot(name, transport, stacks, workloads, args.rounds, options)
 
 
-# For each stack, the figures of each of its boots.
-Samples = dict[Stack, list[dict[str, float]]]
+def plan(args: argparse.Namespace) -> list[Boot]:
+    boots: list[Boot] = []
+    for name, part in PARTS.items():
+        transports: list[str] = args.transport or list(part.transports)
+        if name in ("programs", "peers"):
+            transports = [it for it in transports if (it == "r") == (name == "peers")]
+        if name in args.measure:
+            boots += (counted_boots if part.passes else timed_boots)(name, transports, args)
+    if not boots and args.measure != [REPORT]:
+        raise LabError("those measures, transports, stacks and workloads have nothing in common")
+    return boots
 
 
-def collect(stacks: list[Stack], workloads: list[str], options: list[str], rounds: int) -> Samples:
-    """Stacks take turns, so that a drift in the host's speed falls on all of them."""
-    samples: Samples = {stack: [] for stack in stacks}
-    for number in range(1, rounds + 1):
-        for stack in stacks:
-            say(f"  {stack.title}" + (f", round {number} of {rounds}" if rounds > 1 else ""))
-            samples[stack].append(stack.measure(workloads, options))
-    return samples
+def measure(boots: list[Boot], jobs: int, results: Results) -> list[LabError]:
+    """Returns the failures. One doesn't cost the other boots' figures."""
+    failures = []
 
+    def run(boot: Boot) -> None:
+        try:
+            results.keep(boot.part, boot.run())
+        except LabError as error:
+            say(str(error))
+            failures.append(error)
 
-def comparison(samples: Samples, workloads: list[str], decimals: int) -> str:
-    def values(stack: Stack, workload: str) -> list[float]:
-        return [boot[workload] for boot in samples[stack]]
-
-    def median(stack: Stack, workload: str) -> float:
-        return statistics.median(values(stack, workload))
-
-    def cell(stack: Stack, workload: str) -> str:
-        seen, middle = values(stack, workload), median(stack, workload)
-        spread = f" ±{(max(seen) - min(seen)) / 2 / middle:3.0%}" if len(seen) > 1 else ""
-        return f"{middle:,.{decimals}f}{spread}"
-
-    pairs = [(stack, Stack("c", stack.transport)) for stack in samples if stack.name == "rs"]
-    pairs = [(rs, c) for rs, c in pairs if c in samples]
-    rows = [["", *(stack.title for stack in samples), *(f"{rs.title} / C" for rs, _ in pairs)]]
-    for workload in workloads:
-        ratios = [f"{median(rs, workload) / median(c, workload):.2f}" for rs, c in pairs]
-        rows.append([workload, *(cell(stack, workload) for stack in samples), *ratios])
-    return table(rows)
-
-
-def some_of(choices: Iterable[str]) -> Callable[[str], list[str]]:
-    def parse(text: str) -> list[str]:
-        if not names(text) or not set(names(text)) <= set(choices):
-            raise argparse.ArgumentTypeError(f"choose from {', '.join(choices)}")
-        return names(text)
-
-    return parse
+    # Counts of instructions and pages don't depend on the host's load.
+    with ThreadPool(jobs) as pool:
+        pool.map(run, [boot for boot in boots if PARTS[boot.part].passes], chunksize=1)
+    for boot in boots:
+        if not PARTS[boot.part].passes:
+            run(boot)
+    return failures
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
-    for flag, choices in {
-        "--measure": MEASURES,
-        "--stacks": (*SMC_MODULES, *OTHER_STACKS),
-        "--workloads": (*TIMED_WORKLOADS, MEMORY_WORKLOAD),
-    }.items():
-        parser.add_argument(flag, type=some_of(choices), default=choices)
-    parser.add_argument("--transport", type=some_of(TRANSPORTS), default=["d", "r"])
-    parser.add_argument("--rounds", type=positive, default=5)
+    option, stacks = parser.add_argument, (*MODULES, *OTHER_STACKS)
+    option("--measure", type=some_of([*PARTS, REPORT]), default=PARTS)
+    option("--transport", type=some_of(TRANSPORTS))
+    option("--stacks", type=some_of(stacks), default=stacks)
+    option("--workloads", type=some_of(WORKLOADS), default=WORKLOADS)
+    option("--rounds", type=positive, default=7, help="for wall time")
+    option("--jobs", type=positive, default=os.process_cpu_count(), help="guests that count")
+    option("--publish", action="store_true", help="keep the figures in docs/, not in build/")
     args = parser.parse_args()
 
-    stacks = [Stack(name, transport) for transport in args.transport for name in SMC_MODULES]
-    stacks = [stack for stack in [*stacks, *map(Stack, OTHER_STACKS)] if stack.name in args.stacks]
-    timed = [name for name in args.workloads if name != MEMORY_WORKLOAD]
-    memory = [name for name in args.workloads if name == MEMORY_WORKLOAD]
-    wall_time = f"Nanoseconds for each operation: median of {args.rounds} boots, ± half their range"
-    sections = {
-        "icount": ("Guest instructions for each operation", timed, ["--icount"], 1, 0),
-        "time": (wall_time, timed, [], args.rounds, 0),
-        "memory": ("KiB for each idle connection, in a fresh boot", memory, [], 1, 1),
-    }
-    chosen = [sections[measure] for measure in args.measure if sections[measure][1]]
-    if not chosen:
-        raise LabError("none of those workloads has that measure")
-    for title, workloads, options, rounds, decimals in chosen:
-        say(f"{len(stacks) * rounds} boots of about 20 s each")
-        samples = collect(stacks, workloads, options, rounds)
-        print(f"\n{title}\n{comparison(samples, workloads, decimals)}\n", flush=True)
+    results = Results(CHECKOUT / ("docs" if args.publish else "build") / "performance.json")
+    boots = plan(args)
+    say(f"boots to run: {len(boots)}")
+    failures = measure(boots, args.jobs, results)
+
+    tables = bench_report.tables(results)
+    if not tables:
+        raise LabError(f"there are no figures in {results.path}")
+    print("\n\n".join(f"{title}\n\n{text}" for title, text in tables.items()))
+    if args.publish:
+        bench_report.publish(tables, results.path.with_suffix(".md"))
+    if chart := bench_chart.draw(results):
+        results.path.with_suffix(".svg").write_text(chart)
+    say(f"kept in {results.path.with_suffix('.*')}")
+    if stale := results.stale():
+        say(f"measured before the module last changed: {', '.join(stale)}")
+    if failures:
+        raise LabError(
+            f"{len(failures)} of {len(boots)} boots failed; older figures stand for them"
+        )
     return 0
 
 

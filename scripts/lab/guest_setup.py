@@ -2,7 +2,7 @@
 
 import shlex
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lab import build
@@ -74,7 +74,11 @@ class Setup:
         ]
         (directory / "setup").write_text("\n".join(settings) + "\n")
         loader = directory / "bin/smc-load"
-        loader.write_text("\n".join(["#!/bin/sh -e", *self.load_commands()]) + "\n")
+        script = ["#!/bin/sh -e", f"case ${{1:-{self.module}}} in"]
+        for module in MODULES:
+            script += [f"{module})", *replace(self, module=module).load_commands(), ";;"]
+        script += ['*) echo "usage: smc-load [rs|c]" >&2; exit 2 ;;', "esac"]
+        loader.write_text("\n".join(script) + "\n")
         loader.chmod(0o755)
 
     def install_products(self, directory: Path, kernel: str) -> None:
