@@ -10,6 +10,7 @@
 
 #![forbid(unsafe_code)]
 
+mod bundle;
 mod cursor;
 mod flow;
 mod inbound;
@@ -18,6 +19,7 @@ mod outbound;
 mod receiver;
 mod sender;
 
+pub use bundle::{BadBundle, Bundle, Record};
 pub use cursor::{Cursor, Span};
 pub use flow::{Flow, Phase, Reset};
 pub use inbound::{Inbound, UrgentByte};

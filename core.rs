@@ -9,7 +9,8 @@
 //!    or waiting ends
 //! 3. a connection's sending, receiving or TCP mutex, then the TCP sock's lock
 //! ---
-//! 4. a connection's state, which is one lock for the two ends of a local one
+//! 4. a link's batch of completions, then a connection's state, which is one lock for the two ends
+//!    of a local one
 //! 5. a group's state
 //! 6. a link's send queue, or the DIBS device's own locks
 //! 7. a socket's wait queue

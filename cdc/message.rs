@@ -45,8 +45,9 @@ pub struct Packet {
 }
 
 impl Packet {
-    const SIZE: usize = 44;
+    pub const SIZE: usize = 44;
 
+    #[inline]
     pub fn parse(bytes: &[u8; Self::SIZE]) -> Option<Self> {
         let [TYPE, 44, s0, s1, t0, t1, t2, t3, rest @ ..] = *bytes else {
             return None;
@@ -69,6 +70,7 @@ impl Packet {
         })
     }
 
+    #[inline]
     pub fn encode(&self) -> [u8; Self::SIZE] {
         let cursor = |at: Cursor| ((u64::from(at.wrap) << 32) | u64::from(at.count)).to_be_bytes();
         let mut bytes = [0; Self::SIZE];

@@ -38,6 +38,13 @@ impl Sender {
         }
     }
 
+    /// Whether the next packet may carry its bytes in a [`super::Record`]. Those that are written
+    /// again don't end at its cursor.
+    #[inline]
+    pub fn can_carry(&self) -> bool {
+        !self.must_validate && self.behind == 0
+    }
+
     /// Moves bytes as [`super::Outbound::fill`] does, and returns the packet that must follow them.
     #[inline]
     pub fn transmit<E>(

@@ -20,8 +20,11 @@ impl Options {
     pub const KEY_NOTICES: Options = Options(1);
     /// A receiver echoes the urgent flag, so that the bytes behind it follow at once.
     pub const URGENT_ECHO: Options = Options(2);
+    /// SMC-R: one send holds several CDC messages, and the bytes of those that have few.
+    pub const BUNDLES: Options = Options(4);
 
-    pub(super) const FOR_RDMA: Options = Options(Self::KEY_NOTICES.0 | Self::URGENT_ECHO.0);
+    pub(super) const FOR_RDMA: Options =
+        Options(Self::KEY_NOTICES.0 | Self::URGENT_ECHO.0 | Self::BUNDLES.0);
     /// Those that are of use on SMC-D.
     pub const FOR_ISM: Options = Self::URGENT_ECHO;
     pub(super) const KNOWN: Options = Options(Self::FOR_RDMA.0 | Self::FOR_ISM.0);
@@ -34,6 +37,11 @@ impl Options {
     /// The options that are in both sets.
     pub fn and(self, other: Options) -> Options {
         Options(self.0 & other.0)
+    }
+
+    /// The set without `options`.
+    pub fn without(self, options: Options) -> Options {
+        Options(self.0 & !options.0)
     }
 
     /// What an answer of `self` to `asked` agrees on: nothing, if it adds anything.

@@ -193,6 +193,7 @@ impl Group {
     /// Needs `setup`.
     fn open_link(self: &Arc<Self>, id: LinkId, port: Port) -> Result<LinkEnd> {
         let depths = Depths {
+            bundles: self.state.lock().terms.options.has(Options::BUNDLES),
             send: self.settings.max_send_requests,
             receive: self.settings.max_receive_requests,
         };

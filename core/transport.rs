@@ -5,7 +5,7 @@
 
 mod rdma;
 
-pub use rdma::{RdmaInlet, RdmaOutlet};
+pub use rdma::{LinkPoller, RdmaInlet, RdmaOutlet};
 
 use super::send_queue::SendQueue;
 use crate::{

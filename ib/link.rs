@@ -7,9 +7,7 @@ use crate::{
     llc::{self, LinkEnd, Pulse},
     sys::{
         self,
-        ib::{
-            Completion, Domain, Path, QueuePair, Region, SendQueue, Shape, MESSAGE_SIZE, POLL_BATCH,
-        },
+        ib::{Batch, Completion, Domain, Path, QueuePair, Region, SendQueue, Shape},
         new_bh_lock, BhLock, Drain, Pages,
     },
     wire::{Mac, Version},
@@ -24,21 +22,22 @@ const LEAST_BATCH: u32 = 3;
 const INLINE_SIZES: [u32; 3] = [256, 64, 0];
 const BATCHES_PER_DRAIN: usize = 8;
 
-/// What a link reports, with none of its locks held: in softirq context, or as it is closed.
+/// What a link reports, in order and with its send queue unlocked. None of these may sleep.
 pub trait LinkEvents {
-    /// The message's next `tail` bytes can be had from `Link::read_tail`.
-    fn received(&self, message: &[u8; MESSAGE_SIZE], tail: u16);
+    /// The message's next `overflow` bytes can be had from `Link::read_overflow`.
+    fn received(&self, message: &[u8], overflow: u16);
     fn delivered(&self, tag: u64);
     /// The sender in `slot`, which was turned away, may try again.
     fn has_room(&self, slot: usize);
     fn failed(&self);
 }
 
-/// How many requests a link should take in each direction.
+/// How many requests a link should take in each direction, and whether they may be bundles.
 #[derive(Clone, Copy)]
 pub struct Depths {
     pub send: u32,
     pub receive: u32,
+    pub bundles: bool,
 }
 
 #[derive(Default)]
@@ -46,6 +45,7 @@ struct State {
     queue_pair: Option<QueuePair>,
     home: Option<(Port, Arc<Domain>)>,
     waiting: Waiting,
+    bundles: bool,
     /// A request was refused, which leaves the queue in no known state.
     broken: bool,
     /// Since the last pulse.
@@ -61,6 +61,15 @@ impl State {
         }
     }
 
+    #[inline]
+    fn post_open_bundle(&mut self) -> Result {
+        let Ok(queue) = self.send_queue() else {
+            return Ok(());
+        };
+        let posted = queue.seal().and(queue.post());
+        posted.inspect_err(|_| self.broken = true)
+    }
+
     fn is_idle(&self) -> bool {
         let queue_pair = self.queue_pair.as_ref();
         queue_pair.is_none_or(|queue_pair| queue_pair.send.is_idle())
@@ -70,13 +79,19 @@ impl State {
 /// `open`, `connect`, `register` and `close` sleep, and must not overlap.
 #[pin_data]
 pub struct Link {
+    /// Held while completions are taken and reported, which keeps them in order.
+    #[pin]
+    batch: BhLock<Batch>,
     #[pin]
     state: BhLock<State>,
 }
 
 impl Link {
     pub fn new() -> impl PinInit<Self> {
-        pin_init!(Self { state <- new_bh_lock!(State::default()) })
+        pin_init!(Self {
+            batch <- new_bh_lock!(Batch::default()),
+            state <- new_bh_lock!(State::default()),
+        })
     }
 
     /// Makes the queue pair. `owner`'s tasklet must call `drain`.
@@ -103,26 +118,33 @@ impl Link {
             Version::V2 => llc::MAX_SIZE as u32,
         };
         let (mtu, domain) = (device.mtu(source)?, Domain::new(device)?);
-        let make = |max_inline| {
-            let receive_depth = depths.receive.min(most);
-            let shape = Shape {
-                send_depth,
-                receive_depth,
-                max_inline,
-                overflow,
-            };
-            QueuePair::new(&domain, *source, &shape, owner.clone()).ok()
+        let shape = |max_inline| Shape {
+            send_depth,
+            receive_depth: depths.receive.min(most),
+            max_inline,
+            bundles: depths.bundles,
+            overflow,
         };
-        let queue_pair = INLINE_SIZES.into_iter().find_map(make).ok_or(ENOMEM)?;
+        let make = |shape| QueuePair::new(&domain, *source, &shape, owner.clone()).ok();
+        let batch = Batch::new(&shape(0))?;
+        let mut shapes = INLINE_SIZES.into_iter().map(shape);
+        let queue_pair = shapes.find_map(make).ok_or(ENOMEM)?;
         let end = LinkEnd {
             port: port.name(),
             queue_pair: queue_pair.number(),
             psn: u32::from_ne_bytes(sys::random()) & 0xff_ffff,
             mtu,
         };
+        self.replace_batch(batch);
         let mut state = self.state.lock();
         (state.queue_pair, state.home) = (Some(queue_pair), Some((port, domain)));
+        state.bundles = depths.bundles;
         Ok(end)
+    }
+
+    fn replace_batch(&self, batch: Batch) {
+        let old = core::mem::replace(&mut *self.batch.lock(), batch);
+        drop(old);
     }
 
     /// Its port, while it is open.
@@ -158,15 +180,16 @@ impl Link {
         let queue_pair = self.state.lock().queue_pair.take();
         if let Some(mut queue_pair) = queue_pair {
             queue_pair.halt();
-            let mut batch = [None; POLL_BATCH];
             let mut more = true;
             while more {
-                more = queue_pair.poll(&mut batch);
-                report(&core::mem::take(&mut batch), events);
+                let batch = &mut *self.batch.lock();
+                more = queue_pair.poll(batch);
+                report(batch, events);
             }
             // Soft-RoCE waits for its packets to leave, which on a dead path they may not.
             sys::drop_later(queue_pair);
         }
+        self.replace_batch(Batch::default());
         let state = core::mem::take(&mut *self.state.lock());
         drop(state);
     }
@@ -179,13 +202,19 @@ impl Link {
 
     /// Prepares `pages` for the peer's writes on this link, if it is open. Sleeps.
     pub fn region(&self, pages: &Pages) -> Result<Option<Arc<Region>>> {
-        let domain = self
-            .state
-            .lock()
-            .home
-            .as_ref()
-            .map(|(_, domain)| domain.clone());
-        let region = |domain| Ok(Arc::new(Region::new(&domain, pages.clone())?, GFP_KERNEL)?);
+        let (domain, bundles) = {
+            let state = self.state.lock();
+            let domain = state.home.as_ref().map(|(_, domain)| domain.clone());
+            (domain, state.bundles)
+        };
+        let region = |domain| {
+            let region = Region::new(&domain, pages.clone())?;
+            // A sync would undo what the CPU has copied there from a bundle.
+            if bundles && region.needs_sync {
+                return Err(EOPNOTSUPP);
+            }
+            Ok(Arc::new(region, GFP_KERNEL)?)
+        };
         domain.map(region).transpose()
     }
 
@@ -240,8 +269,8 @@ impl Link {
         pulse
     }
 
-    /// Copies the start of the last long message's tail. Nothing comes of a link that is closing.
-    pub fn read_tail(&self, tail: &mut [u8]) -> Result {
+    /// Copies the start of the last long message's overflow. Nothing comes of a link that is closing.
+    pub fn read_overflow(&self, tail: &mut [u8]) -> Result {
         let state = self.state.lock();
         state
             .queue_pair
@@ -252,31 +281,44 @@ impl Link {
 
     /// Reports a bounded number of completions, and returns whether more are waiting.
     pub fn drain(&self, events: &impl LinkEvents) -> bool {
-        (0..BATCHES_PER_DRAIN).all(|_| self.drain_batch(events))
+        let batch = &mut *self.batch.lock();
+        (0..BATCHES_PER_DRAIN).all(|_| self.drain_batch(batch, events, true))
     }
 
-    fn drain_batch(&self, events: &impl LinkEvents) -> bool {
-        let mut batch = [None; POLL_BATCH];
-        let (more, someone_waits) = {
+    /// Reports some completions without waiting for their interrupt, unless another CPU is at it.
+    pub fn busy_poll(&self, events: &impl LinkEvents) {
+        if let Some(mut batch) = self.batch.try_lock() {
+            self.drain_batch(&mut batch, events, false);
+        }
+    }
+
+    fn drain_batch(&self, batch: &mut Batch, events: &impl LinkEvents, rearms: bool) -> bool {
+        let (more, someone_waits, refused) = {
             let state = &mut *self.state.lock();
             let Some(queue_pair) = &mut state.queue_pair else {
                 return false;
             };
-            let more = queue_pair.poll(&mut batch) || queue_pair.rearm();
-            for completion in batch.iter().map_while(Option::as_ref) {
+            let more = queue_pair.poll(batch) || (rearms && queue_pair.rearm());
+            let mut has_moved = false;
+            for completion in batch.completions() {
                 match completion {
                     Completion::Received { .. } => state.heard = true,
-                    Completion::Sent { .. } => state.stuck = false,
+                    Completion::Sent { .. } => has_moved = true,
                     Completion::Failed => state.broken = true,
                 }
             }
-            (more, !state.waiting.is_empty())
+            state.stuck &= !has_moved;
+            let refused = has_moved && state.post_open_bundle().is_err();
+            (more, !state.waiting.is_empty(), refused)
         };
         // Those who were turned away go first, or a busy sender would starve them.
         while let Some(slot) = someone_waits.then(|| self.next_waiter()).flatten() {
             events.has_room(slot);
         }
-        report(&batch, events);
+        report(batch, events);
+        if refused {
+            events.failed();
+        }
         more
     }
 
@@ -288,11 +330,13 @@ impl Link {
 }
 
 #[inline]
-fn report(batch: &[Option<Completion>; POLL_BATCH], events: &impl LinkEvents) {
-    for completion in batch.iter().map_while(Option::as_ref) {
-        match completion {
-            Completion::Received { message, tail } => events.received(message, *tail),
-            Completion::Sent { tag } => events.delivered(*tag),
+fn report(batch: &Batch, events: &impl LinkEvents) {
+    for completion in batch.completions() {
+        match *completion {
+            Completion::Received { at, len, overflow } => {
+                events.received(batch.message(at, len), overflow)
+            }
+            Completion::Sent { tag } => events.delivered(tag),
             Completion::Failed => events.failed(),
         }
     }

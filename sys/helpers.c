@@ -6,6 +6,7 @@
 #include <linux/if_vlan.h>
 #include <linux/inetdevice.h>
 #include <linux/interrupt.h>
+#include <linux/irq_work.h>
 #include <linux/pci.h>
 #include <linux/sched/clock.h>
 #include <linux/sched/mm.h>

@@ -2,14 +2,20 @@
 
 //! InfiniBand verbs: devices here, and their ports, memory and queue pairs beside.
 
+mod batch;
+mod buffers;
+mod bundles;
+mod interrupt;
 mod memory;
 mod port;
 mod queue_pair;
 mod send_queue;
 
+pub use batch::{Batch, Completion};
+pub use bundles::BUNDLE_SIZE;
 pub use memory::{Domain, Region};
 pub use port::{Roce, Source};
-pub use queue_pair::{Completion, Path, QueuePair, Shape, MESSAGE_SIZE, POLL_BATCH};
+pub use queue_pair::{Path, QueuePair, Shape, MESSAGE_SIZE};
 pub use send_queue::SendQueue;
 
 use super::{gate::Gate, raw};
@@ -206,6 +212,14 @@ impl Device {
     pub(super) fn with_raw<R>(&self, work: impl FnOnce(*mut raw::ib_device) -> R) -> Result<R> {
         let _pass = self.gate.enter()?;
         Ok(work(self.dev))
+    }
+
+    /// Whether memory that it writes may be out of step with the CPU's view. The two can't then both
+    /// write to one ring.
+    pub fn may_need_sync(&self) -> bool {
+        // SAFETY: `with_raw` keeps the device valid.
+        self.with_raw(|dev| unsafe { raw::rs_ib_may_need_sync(dev) })
+            .unwrap_or(false)
     }
 
     fn is_dead(&self) -> bool {

@@ -7,6 +7,7 @@ use crate::{
     core::chunks::Chunks,
     sys::Pages,
 };
+use kernel::prelude::*;
 
 #[derive(Clone)]
 pub struct Ring {
@@ -78,6 +79,19 @@ impl Inbox {
         };
         let (pages, [(offset, _), _], _) = self.find(before, span)?;
         pages.read(offset).ok().map(|[byte]| byte)
+    }
+
+    /// Puts bytes that came with their message where an RDMA write would have.
+    #[inline]
+    pub fn store(&self, span: Span, bytes: &[u8]) -> Result {
+        let ring = self.ring().ok_or(ERANGE)?;
+        let [(offset, len), (start, _)] = span.pieces(ring.base);
+        let (first, wrapped) = bytes.split_at_checked(len as usize).ok_or(ERANGE)?;
+        ring.pages.write(offset, first)?;
+        if wrapped.is_empty() {
+            return Ok(());
+        }
+        ring.pages.write(start, wrapped)
     }
 
     /// Lets go of what the program has read. No reader may be copying. `may_keep` allows

@@ -4,9 +4,9 @@
 
 use super::{Connection, Effects, State};
 use crate::{
-    cdc::{Delivery, Packet, Verdict},
+    cdc::{Delivery, Record, Verdict},
     clc::Reason,
-    core::transport::Rerouted,
+    core::transport::{Inlet, LinkPoller, Rerouted},
     llc::LinkId,
     sys,
     wire::Instant,
@@ -18,12 +18,17 @@ const DOUBT_MS: u32 = 2000;
 
 impl Connection {
     #[inline]
-    pub(in crate::core) fn receive_packet(self: &Arc<Self>, packet: &Packet, link: LinkId) {
+    pub(in crate::core) fn receive_record(self: &Arc<Self>, record: &Record<'_>, link: LinkId) {
         self.update(|state, effects| {
             let Some(transport) = &mut state.transport else {
                 return;
             };
-            match transport.receive(packet, link, &state.flow) {
+            if let Some((span, bytes)) = record.place(&state.flow) {
+                if state.inbox.store(span, bytes).is_err() {
+                    return self.fail_for(state, effects, Reason::BAD_CURSOR, EPROTO);
+                }
+            }
+            match transport.receive(&record.packet, link, &state.flow) {
                 Verdict::Apply(message) => self.apply(state, effects, &message),
                 Verdict::Ignore => {}
                 Verdict::Doubt => {
@@ -32,6 +37,13 @@ impl Connection {
                 }
             }
         });
+    }
+
+    pub(super) fn poller(&self) -> Option<LinkPoller> {
+        match &self.state.lock().transport.as_ref()?.inlet {
+            Inlet::Rdma(inlet) => Some(inlet.poller()),
+            _ => None,
+        }
     }
 
     /// Resets the stream if a failover has lost some of the peer's bytes.

@@ -6,7 +6,7 @@ use super::{trickle, Connection, State, SHORT_COPY};
 use crate::{
     cdc::{Inbound, UrgentByte},
     clc::Reason,
-    core::stats::Strain,
+    core::{stats::Strain, transport::LinkPoller},
     sys::net::{Incoming, Patience, Socket},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -119,7 +119,12 @@ impl Connection {
         let has_more =
             |state: &State| state.flow.inbound.unread() > ahead || state.flow.reading_is_over();
         if let microseconds @ 1.. = self.sock.busy_poll_microseconds() {
-            if patience.spin(microseconds, || has_more(&self.state.lock())) {
+            let poller = self.poller();
+            let look = || {
+                poller.iter().for_each(LinkPoller::busy_poll);
+                has_more(&self.state.lock())
+            };
+            if patience.spin(microseconds, look) {
                 return Ok(());
             }
         }

@@ -4,10 +4,10 @@
 
 use super::Group;
 use crate::{
-    cdc::{Delivery, Packet},
+    cdc::{Bundle, Delivery, Packet},
     core::{rmb_pool::index_of, Connection},
-    ib::LinkEvents,
-    llc::{self, LinkId, Receipt},
+    ib::{Link, LinkEvents},
+    llc::{LinkId, Receipt},
     sys::Drain,
 };
 use kernel::sync::Arc;
@@ -34,16 +34,32 @@ impl Lane {
     }
 
     #[inline(never)]
-    fn received_control(&self, head: &[u8; llc::SIZE], tail: u16) {
+    fn received_control(&self, message: &[u8], overflow: u16) {
         let (group, id) = (&self.group, self.id);
+        let Some((head, start)) = message.split_first_chunk() else {
+            return;
+        };
         group.steer(&mut group.state.lock(), |control, hands, scratch| {
-            let mut tail = scratch.get_mut(..tail.into()).unwrap_or_default();
-            if !tail.is_empty() && group.link(id).read_tail(tail).is_err() {
-                tail = &mut [];
-            }
-            control.receive(id, head, tail, hands);
+            let tail = join_tail(start, overflow, group.link(id), scratch);
+            control.receive(id, head, tail.unwrap_or_default(), hands);
         });
     }
+}
+
+/// A control message's tail: its `start`, and then what has overflowed.
+fn join_tail<'a>(
+    start: &[u8],
+    overflow: u16,
+    link: &Link,
+    scratch: &'a mut [u8],
+) -> Option<&'a [u8]> {
+    let tail = scratch.get_mut(..start.len().checked_add(overflow.into())?)?;
+    let (first, rest) = tail.split_at_mut_checked(start.len())?;
+    first.copy_from_slice(start);
+    if !rest.is_empty() {
+        link.read_overflow(rest).ok()?;
+    }
+    Some(tail)
 }
 
 impl Group {
@@ -51,6 +67,14 @@ impl Group {
     #[inline]
     pub fn tag(token: u32, delivery: Delivery) -> u64 {
         u64::from(token) << 32 | u64::from(delivery.0)
+    }
+
+    /// Takes in what its links have completed, without waiting for an interrupt. No spinlock may
+    /// be held.
+    pub fn busy_poll(self: &Arc<Self>) {
+        for id in LinkId::ALL {
+            self.link(id).busy_poll(&Lane::new(self, id));
+        }
     }
 
     pub(super) fn tenant(&self, index: usize) -> Option<Arc<Connection>> {
@@ -64,12 +88,20 @@ impl Group {
 }
 
 impl LinkEvents for Lane {
-    fn received(&self, bytes: &[u8; llc::SIZE], tail: u16) {
-        let Some(packet) = Packet::parse(bytes) else {
-            return self.received_control(bytes, tail);
+    fn received(&self, message: &[u8], overflow: u16) {
+        let Some(bundle) = Bundle::parse(message) else {
+            return self.received_control(message, overflow);
         };
-        if let Some(connection) = self.connection(packet.token) {
-            connection.receive_packet(&packet, self.id);
+        if overflow != 0 && message.len() != Packet::SIZE {
+            return self.failed();
+        }
+        for record in bundle {
+            let Ok(record) = record else {
+                return self.failed();
+            };
+            if let Some(connection) = self.connection(record.packet.token) {
+                connection.receive_record(&record, self.id);
+            }
         }
     }
 

@@ -82,7 +82,11 @@ impl clc::Host for Host<'_> {
     }
 
     fn options(&self) -> Options {
-        self.settings.options()
+        let mut devices = self.registry.rdma.devices.iter();
+        match devices.any(|device| device.may_need_sync()) {
+            true => self.settings.options().without(Options::BUNDLES),
+            false => self.settings.options(),
+        }
     }
 
     fn in_subnets(&self, subnets: &Subnets) -> bool {

@@ -4,11 +4,15 @@
 
 use super::{Rerouted, Sent};
 use crate::{
-    cdc::{Flow, Packet, Receiver, Sender, Verdict},
+    cdc::{Flow, Packet, Receiver, Record, Sender, Verdict},
     core::{group::Group, rmb_pool::index_of, seat::Lease, send_queue::SendQueue},
+    clc::Options,
     llc::{LinkId, PeerRef, RemoteKey, Way},
+    sys::ib,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
+
+const HEAD: u32 = Packet::SIZE as u32;
 
 pub struct RdmaInlet {
     pub lease: Lease,
@@ -25,10 +29,24 @@ impl RdmaInlet {
         }
     }
 
+    pub fn poller(&self) -> LinkPoller {
+        LinkPoller(self.lease.seat.group.clone())
+    }
+
     #[inline]
     pub(super) fn receive(&mut self, packet: &Packet, link: LinkId, flow: &Flow) -> Verdict {
         self.last_link = link;
         self.receiver.receive(packet, link, flow)
+    }
+}
+
+/// Lets a reader look for its messages itself, with its connection unlocked.
+pub struct LinkPoller(Arc<Group>);
+
+impl LinkPoller {
+    /// Drains each link once. It doesn't sleep, and no spinlock may be held.
+    pub fn busy_poll(&self) {
+        self.0.busy_poll();
     }
 }
 
@@ -39,6 +57,8 @@ pub struct RdmaOutlet {
     pub link: LinkId,
     /// `None` until the way has first been found.
     key: Option<RemoteKey>,
+    /// The peer takes bundles.
+    bundles: bool,
     pub(super) sender: Sender,
 }
 
@@ -49,6 +69,7 @@ impl RdmaOutlet {
             offset,
             link,
             key: None,
+            bundles: false,
             sender: Sender::new(token),
         }
     }
@@ -69,6 +90,9 @@ impl RdmaOutlet {
         let posted = group
             .link(self.link)
             .send_data(index_of(token), |requests, room| {
+                if self.bundles && self.carry(requests, token, flow, queue, limit)? {
+                    return Ok(());
+                }
                 let put = |to: u32, back, most| {
                     let (pages, from, len) = queue.piece(back, most)?;
                     requests.write(pages, from, len, ring.wrapping_add(to.into()), rkey)?;
@@ -88,6 +112,37 @@ impl RdmaOutlet {
         Sent::Later
     }
 
+    /// Puts the message and its bytes into a bundle, and returns whether one had room.
+    #[inline]
+    fn carry(
+        &mut self,
+        requests: &mut ib::SendQueue,
+        token: u32,
+        flow: &mut Flow,
+        queue: &SendQueue,
+        limit: u32,
+    ) -> Result<bool> {
+        if !self.sender.can_carry() {
+            return Ok(false);
+        }
+        let Some((bundle, start)) = requests.place_for_record(limit.saturating_add(HEAD))? else {
+            return Ok(false);
+        };
+        let mut end = start.wrapping_add(HEAD);
+        let put = |_, back, most| {
+            let (pages, from, len) = queue.piece(back, most)?;
+            bundle.copy_from(end, pages, from, len)?;
+            end = end.wrapping_add(len);
+            Ok::<_, Error>(len)
+        };
+        let (packet, delivery) = self.sender.transmit(flow, limit, u32::MAX, put)?;
+        let len = end.wrapping_sub(start);
+        let carried = u16::try_from(len.wrapping_sub(HEAD))?;
+        bundle.write(start, &Record::head(&packet, carried))?;
+        requests.add_record(len, Group::tag(token, delivery))?;
+        Ok(true)
+    }
+
     pub(super) fn reroute(&mut self, lease: &Lease, flow: &mut Flow) -> Rerouted {
         match lease.way(self.rmb, self.link, self.key.is_some()) {
             None | Some(Way::Wait) => Rerouted::Same,
@@ -95,7 +150,11 @@ impl RdmaOutlet {
             Some(Way::Use(link, key)) => {
                 self.link = link;
                 match self.key.replace(key) {
-                    None => Rerouted::Same,
+                    None => {
+                        let agreed = lease.seat.group.state.lock().terms.options;
+                        self.bundles = agreed.has(Options::BUNDLES);
+                        Rerouted::Same
+                    }
                     Some(_) => Rerouted::Moved(self.sender.switch(flow)),
                 }
             }

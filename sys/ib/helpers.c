@@ -39,3 +39,9 @@ bool rs_ib_dma_needs_sync(struct ib_device *dev, u64 dma) { return !ib_uses_virt
 void rs_ib_watch(struct ib_device *dev, struct ib_event_handler *watch, void (*handler)(struct ib_event_handler *, struct ib_event *)) { INIT_IB_EVENT_HANDLER(watch, dev, handler); ib_register_event_handler(watch); }
 enum ib_event_type rs_ib_event_type(struct ib_event *event) { return event->event; }
 bool rs_ib_is_soft_roce(struct ib_qp *qp) { return qp->device->ops.driver_id == RDMA_DRIVER_RXE; }
+bool rs_ib_may_need_sync(struct ib_device *dev) { return !ib_uses_virt_dma(dev) && dma_dev_need_sync(dev->dma_device); }
+bool rs_in_interrupt(void) { return in_interrupt(); }
+bool rs_can_interrupt_self(void) { return arch_irq_work_has_interrupt(); }
+void rs_init_irq_work(struct irq_work *work, void (*run)(struct irq_work *)) { init_irq_work(work, run); }
+void rs_queue_irq_work(struct irq_work *work) { irq_work_queue(work); }
+void rs_sync_irq_work(struct irq_work *work) { irq_work_sync(work); }

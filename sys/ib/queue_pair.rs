@@ -2,12 +2,15 @@
 
 //! A reliable-connected queue pair with its own completion queue and receive buffers.
 
-use super::{memory::Mapping, send_queue::SendQueue, Domain, Source};
-use crate::sys::{
-    blank, raw,
-    tasklet::{Drain, Tasklet},
-    Pages,
+use super::{
+    batch::{Batch, Completion, POLL_BATCH},
+    buffers::Buffers,
+    interrupt::{completed, Interrupt},
+    memory::Mapping,
+    send_queue::SendQueue,
+    Domain, Source, BUNDLE_SIZE,
 };
+use crate::sys::{blank, raw, tasklet::Drain, Pages};
 use crate::wire::{Gid, Mac};
 use core::{
     net::{Ipv4Addr, Ipv6Addr},
@@ -22,21 +25,31 @@ use kernel::{
 
 /// The length of a message, without any tail.
 pub const MESSAGE_SIZE: usize = 44;
-const STRIDE: u32 = 64;
 /// Marks the `wr_id` of a receive; a failed completion has no opcode.
 const RECEIVE: u64 = 1 << 32;
 /// No host has these (RFC 7600, RFC 6666).
 const DUMMY_IPV4: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
 const DISCARD_IPV6: Ipv6Addr = Ipv6Addr::new(0x100, 0, 0, 0, 0, 0, 0, 0);
-pub const POLL_BATCH: usize = 8;
 
 pub struct Shape {
     /// A power of two.
     pub send_depth: u32,
     pub receive_depth: u32,
     pub max_inline: u32,
-    /// The bytes past `MESSAGE_SIZE` that a message may have. All messages share that room.
+    /// It sends and receives bundles.
+    pub bundles: bool,
+    /// The bytes past its own buffer that a message may have. All messages share that room.
     pub overflow: u32,
+}
+
+impl Shape {
+    pub(super) fn receive_size(&self) -> u32 {
+        if self.bundles {
+            BUNDLE_SIZE
+        } else {
+            MESSAGE_SIZE as u32
+        }
+    }
 }
 
 /// The other end, and how to reach it.
@@ -52,18 +65,6 @@ pub struct Path {
     pub rnr_timer: u8,
 }
 
-#[derive(Clone, Copy)]
-pub enum Completion {
-    Received {
-        message: [u8; MESSAGE_SIZE],
-        tail: u16,
-    },
-    Sent {
-        tag: u64,
-    },
-    Failed,
-}
-
 /// Dropping it sleeps.
 ///
 /// # Invariants
@@ -72,30 +73,21 @@ pub enum Completion {
 pub struct QueuePair {
     qp: *mut raw::ib_qp,
     cq: *mut raw::ib_cq,
-    tasklet: Tasklet,
-    receives: Mapping,
+    interrupt: Interrupt,
+    receives: Buffers,
+    receive_size: u32,
     overflow: Option<(Mapping, u32)>,
     polled: KBox<[raw::ib_wc; POLL_BATCH]>,
     source: Source,
     local_key: u32,
     was_connected: bool,
     halted: bool,
-    /// It has refused a receive buffer. The message that was in it is reported first.
-    starved: bool,
     /// Last, because it holds the domain.
     pub send: SendQueue,
 }
 
 // SAFETY: Verbs may be called from any thread, and `&mut self` orders the calls.
 unsafe impl Send for QueuePair {}
-
-/// # Safety
-///
-/// `tasklet` is alive.
-unsafe extern "C" fn completed(_: *mut raw::ib_cq, tasklet: *mut c_void) {
-    // SAFETY: The caller's promise.
-    unsafe { raw::rs_tasklet_schedule(tasklet.cast()) };
-}
 
 impl QueuePair {
     /// `owner` is asked to drain whenever there are completions to `poll`.
@@ -109,11 +101,14 @@ impl QueuePair {
         let map = |len| unsafe {
             Mapping::new(domain, Pages::zeroed(len)?, 0, len, raw::DMA_FROM_DEVICE)
         };
+        let (count, receive_size) = (shape.receive_depth, shape.receive_size());
         let mut this = Self {
             qp: ptr::null_mut(),
             cq: ptr::null_mut(),
-            tasklet: Tasklet::new(owner)?,
-            receives: map(shape.receive_depth.saturating_mul(STRIDE))?,
+            interrupt: Interrupt::new(owner)?,
+            // SAFETY: As for the mappings.
+            receives: unsafe { Buffers::new(domain, count, receive_size, raw::DMA_FROM_DEVICE) }?,
+            receive_size,
             overflow: match shape.overflow {
                 0 => None,
                 len => Some((map(len)?, len)),
@@ -124,9 +119,8 @@ impl QueuePair {
             local_key: domain.local_key,
             was_connected: false,
             halted: false,
-            starved: false,
             // SAFETY: `create` attaches it, or the queue pair is dropped unused.
-            send: unsafe { SendQueue::new(domain, shape.send_depth) }?,
+            send: unsafe { SendQueue::new(domain, shape) }?,
         };
         this.create(domain, shape)?;
 
@@ -147,7 +141,7 @@ impl QueuePair {
 
     fn create(&mut self, domain: &Domain, shape: &Shape) -> Result {
         // SAFETY: The attributes are integers and pointers, and the domain is valid. `drop`
-        // destroys the completion queue before the tasklet, and the queue pair before `send`.
+        // destroys the completion queue before the interrupt, and the queue pair before `send`.
         unsafe {
             let vectors = raw::rs_ib_vector_count(domain.dev);
             let cq = raw::ib_cq_init_attr {
@@ -157,11 +151,10 @@ impl QueuePair {
                     .unwrap_or(0),
                 ..blank()
             };
-            let tasklet = self.tasklet.as_raw().cast();
             self.cq = from_err_ptr(raw::rs_ib_create_cq(
                 domain.dev,
                 Some(completed),
-                tasklet,
+                self.interrupt.context(),
                 &cq,
             ))?;
 
@@ -260,15 +253,12 @@ impl QueuePair {
     }
 
     fn post_receive(&mut self, index: u32) -> Result {
-        let (offset, length, lkey) = (
-            index.wrapping_mul(STRIDE),
-            MESSAGE_SIZE as u32,
-            self.local_key,
-        );
-        self.receives.pages.at(offset, length)?;
-        self.receives.sync_for_device(offset, length);
+        let ((page, offset), length, lkey) =
+            (self.receives.at(index)?, self.receive_size, self.local_key);
+        page.pages.at(offset, length)?;
+        page.sync_for_device(offset, length);
         let mut segments = [raw::ib_sge {
-            addr: self.receives.address_of(offset),
+            addr: page.address_of(offset),
             length,
             lkey,
         }; 2];
@@ -289,20 +279,15 @@ impl QueuePair {
         to_result(unsafe { raw::rs_ib_post_recv(self.qp, &request) })
     }
 
-    /// Puts completions at the start of `batch`, and returns whether more may be waiting.
+    /// Fills `batch` anew, and returns whether more may be waiting.
     #[inline]
-    pub fn poll(&mut self, batch: &mut [Option<Completion>; POLL_BATCH]) -> bool {
-        let mut places = batch.iter_mut();
-        let mut found = |completion| places.next().map_or((), |place| *place = Some(completion));
-        if core::mem::take(&mut self.starved) {
-            found(Completion::Failed);
-            return true;
-        }
+    pub fn poll(&mut self, batch: &mut Batch) -> bool {
+        batch.clear();
         // SAFETY: The completion queue is valid, and `polled` has room for the batch.
         let count =
             unsafe { raw::rs_ib_poll_cq(self.cq, POLL_BATCH as c_int, self.polled.as_mut_ptr()) };
         let Ok(count) = usize::try_from(count) else {
-            found(Completion::Failed);
+            batch.push(Completion::Failed);
             return false;
         };
         for position in 0..count {
@@ -311,33 +296,37 @@ impl QueuePair {
             };
             // SAFETY: Our requests carry an id, and any bits are a valid one.
             let id = unsafe { completion.__bindgen_anon_1.wr_id };
-            let outcome = if completion.status != raw::IB_WC_SUCCESS {
-                Err(EIO)
-            } else if id & RECEIVE != 0 {
-                self.take_message(id as u32, completion.byte_len)
-            } else {
-                Ok(self.send.complete(id).map(|tag| Completion::Sent { tag }))
-            };
-            if let Some(completion) = outcome.unwrap_or(Some(Completion::Failed)) {
-                found(completion);
+            if completion.status != raw::IB_WC_SUCCESS {
+                batch.push(Completion::Failed);
+            } else if id & RECEIVE == 0 {
+                self.send
+                    .complete(id, |tag| batch.push(Completion::Sent { tag }));
+            } else if self
+                .take_message(id as u32, completion.byte_len, batch)
+                .is_err()
+            {
+                batch.push(Completion::Failed);
             }
         }
-        count == POLL_BATCH || self.starved
+        count == POLL_BATCH
     }
 
-    /// Copies a message out, unless it is short, and gives its buffer back to the device.
-    fn take_message(&mut self, index: u32, len: u32) -> Result<Option<Completion>> {
-        let offset = index.wrapping_mul(STRIDE);
-        self.receives.sync_for_cpu(offset, MESSAGE_SIZE as u32);
-        let message = self.receives.pages.read(offset)?;
-        self.starved |= !self.halted && self.post_receive(index).is_err();
-        let tail = len
-            .checked_sub(MESSAGE_SIZE as u32)
-            .and_then(|tail| u16::try_from(tail).ok());
-        Ok(tail.map(|tail| Completion::Received { message, tail }))
+    /// Copies a message out, and gives its buffer back to the device.
+    #[inline]
+    fn take_message(&mut self, index: u32, len: u32, batch: &mut Batch) -> Result {
+        let ((page, offset), own) = (self.receives.at(index)?, len.min(self.receive_size));
+        page.sync_for_cpu(offset, own);
+        let overflow = u16::try_from(len.wrapping_sub(own))?;
+        batch.push_message(u16::try_from(own)?, overflow, |bytes| {
+            page.pages.read_into(offset, bytes)
+        })?;
+        if self.halted {
+            return Ok(());
+        }
+        self.post_receive(index)
     }
 
-    /// Copies the start of the last long message's tail.
+    /// Copies the start of the last long message's overflow.
     pub fn read_overflow(&self, tail: &mut [u8]) -> Result {
         let ((overflow, _), len) = (
             self.overflow.as_ref().ok_or(ERANGE)?,
@@ -351,8 +340,7 @@ impl QueuePair {
 
     /// Has its owner drain it, even with no interrupt.
     pub fn poke(&self) {
-        // SAFETY: The tasklet is alive.
-        unsafe { raw::rs_tasklet_schedule(self.tasklet.as_raw()) };
+        self.interrupt.raise();
     }
 
     /// Stops it for good, and waits for a drain that has begun. Sleeps.
@@ -361,7 +349,7 @@ impl QueuePair {
         self.halted = true;
         // SAFETY: The attributes are integers and pointers.
         let _ = self.modify(raw::IB_QPS_ERR, &mut unsafe { blank() }, 0);
-        self.tasklet.stop();
+        self.interrupt.stop();
     }
 
     /// Asks for the next interrupt, and returns whether a completion slipped in before that.

@@ -2,16 +2,23 @@
 
 //! A queue pair's send side: work requests are staged, posted as one chain, and keep the memory
 //! that they name until they complete.
+//!
+//! While the queue is busy, records gather in an open bundle. That goes when it is full, with the
+//! next completion, or before any other request, so all keeps its order and nothing waits for time.
 
-use super::{memory::Mapping, Domain, Region, MESSAGE_SIZE};
+use super::{
+    buffers::Buffers, bundles::Bundles, memory::Mapping, Domain, Region, Shape, BUNDLE_SIZE,
+    MESSAGE_SIZE,
+};
 use crate::sys::{blank, raw, Pages};
 use core::ptr;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// The most work requests in one chain.
 const CHAIN: usize = 8;
-/// Each slot's room in `messages`.
-const STRIDE: u32 = 64;
+/// With fewer requests than this under way, a record goes at once.
+const BUSY: u32 = 4;
+const SIGNALLED_SEND: raw::ib_send_flags = raw::IB_SEND_SIGNALED | raw::IB_SEND_SOLICITED;
 
 /// What a work request keeps alive, or reports when it completes.
 #[allow(dead_code)]
@@ -23,6 +30,7 @@ enum Slot {
     Registering(Arc<Region>, u64),
     Message(u64),
     LongMessage(Mapping, u64),
+    Bundle,
 }
 
 #[repr(C)]
@@ -45,26 +53,27 @@ pub struct SendQueue {
     used: u32,
     staged: usize,
     chain: KBox<[(Request, raw::ib_sge); CHAIN]>,
-    messages: Mapping,
+    /// One for each slot.
+    messages: Buffers,
+    bundles: Option<Bundles>,
     domain: Arc<Domain>,
 }
 
 impl SendQueue {
-    /// `depth` is a power of two.
-    ///
     /// # Safety
     ///
     /// `attach` must be called before anything is posted.
-    pub(super) unsafe fn new(domain: &Arc<Domain>, depth: u32) -> Result<Self> {
+    pub(super) unsafe fn new(domain: &Arc<Domain>, shape: &Shape) -> Result<Self> {
+        let depth = shape.send_depth;
         let mut slots = KVVec::with_capacity(depth as usize, GFP_KERNEL)?;
         for _ in 0..depth {
             slots.push(Slot::Idle, GFP_KERNEL)?;
         }
-        let len = depth.saturating_mul(STRIDE);
-        // SAFETY: `messages` is dropped before `domain`. Requests are integers and pointers.
-        let (messages, chain) = unsafe {
+        // SAFETY: The buffers are dropped before `domain`. Requests are integers and pointers.
+        let (messages, bundles, chain) = unsafe {
             (
-                Mapping::new(domain, Pages::zeroed(len)?, 0, len, raw::DMA_TO_DEVICE)?,
+                Buffers::new(domain, depth, MESSAGE_SIZE as u32, raw::DMA_TO_DEVICE)?,
+                shape.bundles.then(|| Bundles::new(domain)).transpose()?,
                 KBox::new(blank(), GFP_KERNEL)?,
             )
         };
@@ -78,6 +87,7 @@ impl SendQueue {
             staged: 0,
             chain,
             messages,
+            bundles,
             domain,
         })
     }
@@ -94,20 +104,30 @@ impl SendQueue {
         position & (self.slots.len() as u32).wrapping_sub(1)
     }
 
+    #[inline]
+    fn has_open_bundle(&self) -> bool {
+        self.bundles.as_ref().is_some_and(Bundles::is_open)
+    }
+
     /// How many more requests the queue takes.
+    #[inline]
     pub fn free(&self) -> u32 {
-        (self.slots.len() as u32).saturating_sub(self.used)
+        let taken = self.used.saturating_add(self.has_open_bundle().into());
+        (self.slots.len() as u32).saturating_sub(taken)
     }
 
     /// How many more requests this chain takes.
+    #[inline]
     pub fn room_in_chain(&self) -> u32 {
-        self.free().min(CHAIN.saturating_sub(self.staged) as u32)
+        let taken = self.staged.saturating_add(self.has_open_bundle().into());
+        self.free().min(CHAIN.saturating_sub(taken) as u32)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.used == 0
+        self.used == 0 && !self.has_open_bundle()
     }
 
+    #[inline]
     fn next_index(&self) -> Result<u32> {
         if self.room_in_chain() == 0 {
             return Err(ENOSPC);
@@ -115,6 +135,8 @@ impl SendQueue {
         Ok(self.index(self.oldest.wrapping_add(self.used)))
     }
 
+    /// Any open bundle must have been sealed.
+    #[inline]
     fn stage(
         &mut self,
         slot: Slot,
@@ -152,6 +174,7 @@ impl SendQueue {
         address: u64,
         rkey: u32,
     ) -> Result {
+        self.seal()?;
         let (slot, flags, from) = if len <= self.max_inline {
             (
                 Slot::Inline(pages.clone()),
@@ -173,6 +196,7 @@ impl SendQueue {
 
     /// Stages opening `region` to the peer's writes, whose completion reports `tag`.
     pub fn register(&mut self, region: &Arc<Region>, tag: u64) -> Result {
+        self.seal()?;
         let request = self.stage(
             Slot::Registering(region.clone(), tag),
             raw::IB_WR_REG_MR,
@@ -187,44 +211,63 @@ impl SendQueue {
 
     /// Stages a message, whose completion reports `tag`.
     pub fn message(&mut self, bytes: &[u8; MESSAGE_SIZE], tag: u64) -> Result {
-        let (offset, len) = (self.next_index()?.wrapping_mul(STRIDE), MESSAGE_SIZE as u32);
-        self.messages.pages.write(offset, bytes)?;
-        let (inline, from) = if len <= self.max_inline {
-            (
-                raw::IB_SEND_INLINE,
-                self.messages.pages.at(offset, len)? as u64,
-            )
-        } else {
-            self.messages.sync_for_device(offset, len);
-            (0, self.messages.address_of(offset))
-        };
-        let flags = raw::IB_SEND_SIGNALED | raw::IB_SEND_SOLICITED | inline;
-        self.stage(
-            Slot::Message(tag),
-            raw::IB_WR_SEND,
-            flags,
-            Some((from, len)),
-        )?;
-        Ok(())
+        self.seal()?;
+        let (page, offset) = self.messages.at(self.next_index()?)?;
+        page.pages.write(offset, bytes)?;
+        let source = source(page, offset, MESSAGE_SIZE as u32, self.max_inline)?;
+        self.stage_send(Slot::Message(tag), source)
+    }
+
+    #[inline]
+    fn stage_send(&mut self, slot: Slot, (inline, from, len): Source) -> Result {
+        let flags = SIGNALLED_SEND | inline;
+        self.stage(slot, raw::IB_WR_SEND, flags, Some((from, len)))
+            .map(drop)
     }
 
     /// The same for a message of any length that `pages` have room for.
     pub fn long_message(&mut self, pages: Pages, bytes: &[u8], tag: u64) -> Result {
+        self.seal()?;
         let len = u32::try_from(bytes.len())?;
         pages.write(0, bytes)?;
         // SAFETY: By the invariant, the slot outlasts the request and not the domain.
         let mapping = unsafe { Mapping::new(&self.domain, pages, 0, len, raw::DMA_TO_DEVICE) }?;
-        let (data, flags) = (
-            (mapping.address, len),
-            raw::IB_SEND_SIGNALED | raw::IB_SEND_SOLICITED,
-        );
-        self.stage(
-            Slot::LongMessage(mapping, tag),
-            raw::IB_WR_SEND,
-            flags,
-            Some(data),
-        )?;
+        let source = (0, mapping.address, len);
+        self.stage_send(Slot::LongMessage(mapping, tag), source)
+    }
+
+    /// Where a record of up to `len` bytes can be put, if a bundle takes it. That counts as a
+    /// request, and `add_record` follows.
+    #[inline]
+    pub fn place_for_record(&mut self, len: u32) -> Result<Option<(&Pages, u32)>> {
+        let takes = |this: &Self| this.bundles.as_ref().is_some_and(|it| it.takes(len));
+        if !takes(self) && len <= BUNDLE_SIZE {
+            self.seal()?;
+        }
+        let bundles = self.bundles.as_ref().filter(|_| takes(self));
+        let place = bundles.map(Bundles::end).transpose()?;
+        Ok(place.map(|(page, offset)| (&page.pages, offset)))
+    }
+
+    /// The record has `len` bytes, and its completion reports `tag`.
+    #[inline]
+    pub fn add_record(&mut self, len: u32, tag: u64) -> Result {
+        self.bundles.as_mut().ok_or(ENOSPC)?.extend(len, tag)?;
+        if self.used < BUSY {
+            self.seal()?;
+        }
         Ok(())
+    }
+
+    /// Stages the open bundle, if there is one.
+    #[inline]
+    pub fn seal(&mut self) -> Result {
+        let Some(bundles) = self.bundles.as_mut().filter(|it| it.is_open()) else {
+            return Ok(());
+        };
+        let (page, offset, len) = bundles.seal()?;
+        let source = source(page, offset, len, self.max_inline)?;
+        self.stage_send(Slot::Bundle, source)
     }
 
     /// Posts what is staged. After an error the queue pair is of no more use.
@@ -242,22 +285,43 @@ impl SendQueue {
         to_result(unsafe { raw::rs_ib_post_send(self.qp, first) })
     }
 
-    /// Frees the slots up to the request at `index`, which has completed, and returns its tag.
-    pub(super) fn complete(&mut self, index: u64) -> Option<u64> {
+    /// Frees the slots up to the request at `index`, which has completed as all before it have, and
+    /// reports their tags.
+    #[inline]
+    pub(super) fn complete(&mut self, index: u64, mut report: impl FnMut(u64)) {
         while self.used as usize > self.staged {
             let oldest = self.index(self.oldest);
-            let slot = core::mem::replace(self.slots.get_mut(oldest as usize)?, Slot::Idle);
+            let slot = self.slots.get_mut(oldest as usize);
+            match slot.map(|slot| core::mem::replace(slot, Slot::Idle)) {
+                Some(Slot::Registering(_, tag) | Slot::Message(tag) | Slot::LongMessage(_, tag)) => {
+                    report(tag)
+                }
+                Some(Slot::Bundle) => {
+                    if let Some(bundles) = &mut self.bundles {
+                        bundles.complete(&mut report);
+                    }
+                }
+                _ => {}
+            }
             self.oldest = oldest.wrapping_add(1);
             self.used = self.used.wrapping_sub(1);
             if u64::from(oldest) == index {
-                return match slot {
-                    Slot::Registering(_, tag) | Slot::Message(tag) | Slot::LongMessage(_, tag) => {
-                        Some(tag)
-                    }
-                    _ => None,
-                };
+                return;
             }
         }
-        None
     }
+}
+
+/// A send's flag for inlining, the address that goes with it, and its length.
+type Source = (raw::ib_send_flags, u64, u32);
+
+/// Makes bytes of a buffer ready to be sent.
+#[inline]
+fn source(page: &Mapping, offset: u32, len: u32, max_inline: u32) -> Result<Source> {
+    let start = page.pages.at(offset, len)?;
+    if len <= max_inline {
+        return Ok((raw::IB_SEND_INLINE, start as u64, len));
+    }
+    page.sync_for_device(offset, len);
+    Ok((0, page.address_of(offset), len))
 }

@@ -15,8 +15,8 @@ from sysctls import changed, new_namespace, read, write
 
 MODE = Mode.R if os.environ["SMC_TRANSPORT"] == "r" else Mode.D
 INFO = struct.Struct("=5I")
-VENDOR_ID, KEY_NOTICES, URGENT_ECHO = 0x025253, 1, 2
-EXTENSIONS = KEY_NOTICES | URGENT_ECHO if MODE == Mode.R else URGENT_ECHO
+VENDOR_ID, KEY_NOTICES, URGENT_ECHO, BUNDLES = 0x025253, 1, 2, 4
+EXTENSIONS = KEY_NOTICES | URGENT_ECHO | BUNDLES if MODE == Mode.R else URGENT_ECHO
 UNTOUCHED = b"\xa5"
 ROOM = 64
 libc = ctypes.CDLL(None, use_errno=True)

@@ -32,6 +32,7 @@ struct smc_rs_info {
 /* The bits of attr_mod, and of the sysctl net.smc.ece_mask. */
 #define SMC_RS_ECE_KEY_NOTICES	0x1	/* SMC-R: no rkey round trip in connect or close */
 #define SMC_RS_ECE_URGENT_ECHO	0x2	/* the bytes behind an urgent one follow at once */
+#define SMC_RS_ECE_BUNDLES	0x4	/* SMC-R: one send for short writes and their cursors */
 
 /* The values of SMC_DIAG_MODE_* in linux/smc_diag.h. A socket is TCP until it has negotiated. */
 #define SMC_RS_MODE_SMCR	0

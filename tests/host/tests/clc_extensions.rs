@@ -94,8 +94,8 @@ fn an_offer_is_our_oui_and_the_bits_and_changes_nothing_else() {
         patched(&plain, OFFER_AT, "025253 000000 0003")
     );
     assert_eq!(
-        proposal_bytes(Options(0xfffe)),
-        patched(&plain, OFFER_AT, "025253 000000 0002")
+        proposal_bytes(Options(0xf0fe)),
+        patched(&plain, OFFER_AT, "025253 000000 0006")
     );
 }
 
@@ -149,11 +149,11 @@ fn zeros_another_vendor_or_unknown_bits_give_plain_smc() {
         "000000 000000 0003",
         "0002c9 000000 0003",
         "ff*8",
-        "025253 000000 fffc",
+        "025253 000000 f0f8",
     ] {
         assert_eq!(with(field), [0; 4], "{field}");
     }
-    assert_eq!(with("025253 ffffff fffd"), [0, 0, 1, 0]);
+    assert_eq!(with("025253 ffffff f0f9"), [0, 0, 1, 0]);
 }
 
 #[test]

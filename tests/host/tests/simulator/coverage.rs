@@ -69,6 +69,8 @@ const OTHERS: &[&str] = &[
     "a failover of a closed connection",
     "bytes written again",
     "bytes in doubt that the peer had read",
+    "bytes carried in a bundle",
+    "bytes carried after a failover",
     "an urgent byte",
     "an urgent byte after a failover",
     "a whole stream",

@@ -18,7 +18,7 @@ use self::wiring::Wiring;
 use crate::clock::{trace, Happening, Micros, Side, MS};
 use crate::fabric::{Completion, PortId, QpId, Tag};
 use crate::world::Env;
-use smc_protocol::cdc::Packet;
+use smc_protocol::cdc::Bundle;
 use smc_protocol::clc::Options;
 use smc_protocol::llc::{self, Chore, Event, LinkId, Message, OwnRmb, PeerRmb, PerLink};
 use smc_protocol::llc::{Phase, Pulse, Symmetry, SIZE, TICK_MS};
@@ -193,8 +193,8 @@ impl Host {
 
     fn receive(&mut self, link: LinkId, bytes: &[u8], env: &mut Env) {
         let (head, tail) = bytes.split_first_chunk::<SIZE>().unwrap();
-        if let Some(packet) = Packet::parse(head) {
-            return self.stream_receive(&packet, link, env);
+        if let Some(bundle) = Bundle::parse(bytes) {
+            return bundle.for_each(|record| self.stream_receive(&record.unwrap(), link, env));
         }
         let message = Message::parse(head).unwrap();
         trace!(

@@ -7,7 +7,7 @@ use crate::clock::{trace, Happening, Micros, Side, SECOND};
 use crate::fabric::{QpId, Tag, Work, Write};
 use crate::plan::{byte, Ending, Script};
 use crate::world::Env;
-use smc_protocol::cdc::{Delivery, Flow, Packet, Receiver, Reset, Sender, Verdict};
+use smc_protocol::cdc::{Delivery, Flow, Receiver, Record, Reset, Sender, Verdict};
 use smc_protocol::clc::Options;
 use smc_protocol::llc::{LinkId, PeerRef, RemoteKey};
 use std::convert::Infallible;
@@ -35,6 +35,7 @@ pub struct Stream {
     /// The bytes before this have been written to the peer's ring at least once.
     furthest: u64,
     packets_out: u32,
+    bundles: bool,
     has_moved: bool,
     doubt_since: Option<Micros>,
     /// The reader's place in the stream.
@@ -72,6 +73,7 @@ impl Stream {
             released: 0,
             furthest: 0,
             packets_out: 0,
+            bundles: options.has(Options::BUNDLES),
             has_moved: false,
             doubt_since: None,
             read: 0,
@@ -98,7 +100,7 @@ impl Stream {
     }
 
     /// The program makes its next calls.
-    pub fn run_program(&mut self, ring: &[u8], env: &mut Env) {
+    pub fn run_program(&mut self, ring: &mut [u8], env: &mut Env) {
         let is_busy = self.read(ring, env) | self.write(env);
         let has_written = self.flow.outbound.written() == self.script.lengths[self.side];
         let has_read = self.flow.peer_ended() && self.flow.inbound.unread() == 0;
@@ -212,6 +214,8 @@ impl Stream {
             }
             let (connection, side) = (self.connection, self.side);
             let pieces = env.clock.pick(&[1, 2, 4]);
+            let carries = self.bundles && self.sender.can_carry() && !env.clock.one_in(3);
+            let mut carried = vec![];
             let put = |offset: u32, back: u32, most: u32| {
                 let len = most.min(env.clock.pick(&[40, RING, RING]));
                 let (start, end) = (written - u64::from(back), written - u64::from(back - len));
@@ -222,14 +226,18 @@ impl Stream {
                 env.seen
                     .note_if(start < self.furthest, "bytes written again");
                 self.furthest = self.furthest.max(end);
-                let bytes = (start..end).map(|at| byte(connection, side, at)).collect();
+                let bytes = (start..end).map(|at| byte(connection, side, at));
+                if carries {
+                    carried.extend(bytes);
+                    return Ok(len);
+                }
                 let key = RemoteKey {
                     address: key.address + u64::from(offset),
                     ..key
                 };
                 let work = Work::Write(Write {
                     key,
-                    bytes,
+                    bytes: bytes.collect(),
                     connection,
                 });
                 env.fabric
@@ -238,8 +246,9 @@ impl Stream {
             };
             let Ok((packet, delivery)) = self.sender.transmit(&mut self.flow, limit, pieces, put);
             trace!(env.clock, "{side} {:?} sends {packet:x?}", self.link);
+            let head = Record::head(&packet, carried.len() as u16);
             let (work, tag) = (
-                Work::Send(packet.encode().into()),
+                Work::Send([&head[..], &carried].concat().into()),
                 Tag::Stream(connection, delivery),
             );
             env.fabric.post(queue_pair, work, tag, &mut env.clock);
@@ -257,8 +266,15 @@ impl Stream {
         self.wake(env);
     }
 
-    pub fn receive(&mut self, packet: &Packet, link: LinkId, ring: &[u8], env: &mut Env) {
+    pub fn receive(&mut self, record: &Record, link: LinkId, ring: &mut [u8], env: &mut Env) {
         let (connection, peer) = (self.connection, 1 - self.side);
+        let packet = &record.packet;
+        if let Some((span, bytes)) = record.place(&self.flow) {
+            let places = span.pieces(0).into_iter().flat_map(|(at, len)| at..at + len);
+            places.zip(bytes).for_each(|(at, &byte)| ring[at as usize] = byte);
+            env.seen.note("bytes carried in a bundle");
+            env.seen.note_if(self.has_moved, "bytes carried after a failover");
+        }
         let verdict = self.receiver.receive(packet, link, &self.flow);
         trace!(env.clock, "{} {link:?} hears {packet:x?}", self.side);
         let since = self.doubt_since.unwrap_or(env.clock.now);

@@ -6,7 +6,7 @@ use super::stream::Stream;
 use super::Host;
 use crate::clock::trace;
 use crate::world::Env;
-use smc_protocol::cdc::{Delivery, Packet};
+use smc_protocol::cdc::{Delivery, Record};
 use smc_protocol::llc::{LinkId, PeerRef, Way};
 
 impl Host {
@@ -22,13 +22,13 @@ impl Host {
         &mut self,
         connection: usize,
         env: &mut Env,
-        input: impl FnOnce(&mut Stream, &[u8], &mut Env),
+        input: impl FnOnce(&mut Stream, &mut [u8], &mut Env),
     ) {
         let (Some(stream), Some(control)) = (self.streams.get_mut(&connection), &self.control)
         else {
             return;
         };
-        input(stream, &self.rmbs[stream.rmb].as_ref().unwrap().ring, env);
+        input(stream, &mut self.rmbs[stream.rmb].as_mut().unwrap().ring, env);
         if !control.is_up(stream.link) {
             stream.route = None;
         }
@@ -101,10 +101,10 @@ impl Host {
         });
     }
 
-    pub(super) fn stream_receive(&mut self, packet: &Packet, link: LinkId, env: &mut Env) {
-        let connection = packet.token as usize;
+    pub(super) fn stream_receive(&mut self, record: &Record, link: LinkId, env: &mut Env) {
+        let connection = record.packet.token as usize;
         self.with_stream(connection, env, |stream, ring, env| {
-            stream.receive(packet, link, ring, env)
+            stream.receive(record, link, ring, env)
         });
     }
 }

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Our extension of SMC-R's format: one send holds the messages of several connections, and behind
+//! each the last bytes that it reports, in place of an RDMA write.
+
+use super::{Flow, Packet, Span};
+
+/// Where a message says how many bytes follow it.
+const CARRIED_AT: usize = 26;
+
+/// A message, with the bytes that end at its producer cursor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub packet: Packet,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// The start of a record with `carried` bytes.
+    #[inline]
+    pub fn head(packet: &Packet, carried: u16) -> [u8; Packet::SIZE] {
+        let mut head = packet.encode();
+        [head[CARRIED_AT], head[CARRIED_AT + 1]] = carried.to_be_bytes();
+        head
+    }
+
+    /// The bytes that are new to `flow`, and their place in its ring.
+    ///
+    /// That place is always free, so they can go there at once, whatever becomes of the message: a
+    /// failover may hold it back, and a later one then stands for it.
+    #[inline]
+    pub fn place(&self, flow: &Flow) -> Option<(Span, &'a [u8])> {
+        if self.bytes.is_empty() || flow.is_broken() || flow.peer_is_final() {
+            return None;
+        }
+        let inbound = &flow.inbound;
+        let new = inbound.check(&self.packet.message).ok()?;
+        let known = self.bytes.len().saturating_sub(new as usize);
+        let bytes = self.bytes.get(known..)?;
+        let (len, (produced, ..)) = (bytes.len() as u32, inbound.positions());
+        let start = produced.advanced(new.wrapping_sub(len), inbound.size());
+        Some((start.span(len, inbound.size()), bytes))
+    }
+}
+
+/// A bundle ends inside a record, or has something else in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BadBundle;
+
+/// The records of one send. A plain CDC message is a bundle of one.
+pub struct Bundle<'a> {
+    rest: &'a [u8],
+    is_plain: bool,
+}
+
+impl<'a> Bundle<'a> {
+    /// `None` if the send doesn't start with a CDC message.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        Packet::parse(bytes.first_chunk()?)?;
+        Some(Self {
+            rest: bytes,
+            // Other stacks may have anything in the reserved bytes.
+            is_plain: bytes.len() == Packet::SIZE,
+        })
+    }
+
+    #[inline]
+    fn take(&mut self) -> Option<Record<'a>> {
+        let (head, rest) = core::mem::take(&mut self.rest).split_first_chunk()?;
+        let packet = Packet::parse(head)?;
+        let carried = match self.is_plain {
+            true => 0,
+            false => u16::from_be_bytes([head[CARRIED_AT], head[CARRIED_AT + 1]]),
+        };
+        let (bytes, rest) = rest.split_at_checked(carried.into())?;
+        self.rest = rest;
+        Some(Record { packet, bytes })
+    }
+}
+
+/// Nothing follows an error.
+impl<'a> Iterator for Bundle<'a> {
+    type Item = Result<Record<'a>, BadBundle>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        (!self.rest.is_empty()).then(|| self.take().ok_or(BadBundle))
+    }
+}
