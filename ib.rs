@@ -8,6 +8,6 @@ mod link;
 mod port;
 mod waiting;
 
-pub use link::{Depths, Link, LinkEvents};
+pub use link::{Depths, Link, LinkEvents, Notice};
 pub use port::{AddressKind, Port};
 pub use waiting::SLOTS;

@@ -15,6 +15,18 @@ pub struct Delivery(pub u32);
 impl Delivery {
     /// Above the count of bytes that went before the packet.
     const VALIDATION: u32 = 1 << 31;
+    const UNAWAITED: u32 = 1 << 30;
+
+    /// The same, marked as one that its connection doesn't wait for.
+    #[inline]
+    pub fn unawaited(self) -> Self {
+        Self(self.0 | Self::UNAWAITED)
+    }
+
+    #[inline]
+    pub fn is_awaited(self) -> bool {
+        self.0 & Self::UNAWAITED == 0
+    }
 }
 
 #[derive(Debug, Default)]
@@ -123,7 +135,7 @@ impl Sender {
             self.unacknowledged = self.unacknowledged.saturating_sub(1);
             self.acknowledged = self.sequence.wrapping_sub(self.unacknowledged);
         }
-        let len = delivery.0 & !Delivery::VALIDATION;
+        let len = delivery.0 & !(Delivery::VALIDATION | Delivery::UNAWAITED);
         flow.outbound.in_doubt = flow.outbound.in_doubt.saturating_sub(len);
         len
     }

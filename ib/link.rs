@@ -40,6 +40,14 @@ pub struct Depths {
     pub bundles: bool,
 }
 
+/// How soon a sender must hear that its request has completed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Notice {
+    Prompt,
+    /// Within two jiffies, which can save an interrupt.
+    Leisurely,
+}
+
 #[derive(Default)]
 struct State {
     queue_pair: Option<QueuePair>,
@@ -54,19 +62,18 @@ struct State {
 }
 
 impl State {
-    fn send_queue(&mut self) -> Result<&mut SendQueue> {
-        match &mut self.queue_pair {
-            Some(queue_pair) if !self.broken => Ok(&mut queue_pair.send),
-            _ => Err(ENOLINK),
-        }
+    #[inline]
+    fn working(&mut self) -> Result<&mut QueuePair> {
+        let queue_pair = self.queue_pair.as_mut();
+        queue_pair.filter(|_| !self.broken).ok_or(ENOLINK)
     }
 
     #[inline]
     fn post_open_bundle(&mut self) -> Result {
-        let Ok(queue) = self.send_queue() else {
+        let Some(queue_pair) = self.working().ok().filter(|it| it.send.has_open_bundle()) else {
             return Ok(());
         };
-        let posted = queue.seal().and(queue.post());
+        let posted = queue_pair.send.seal().and(queue_pair.post(true));
         posted.inspect_err(|_| self.broken = true)
     }
 
@@ -221,22 +228,23 @@ impl Link {
     /// Posts what `stage` puts into the send queue, which may use the reserve.
     pub fn send_control(&self, stage: impl FnOnce(&mut SendQueue) -> Result) -> Result {
         let mut state = self.state.lock();
-        let queue = state.send_queue()?;
-        stage(queue)
-            .and(queue.post())
+        let queue_pair = state.working()?;
+        stage(&mut queue_pair.send)
+            .and(queue_pair.post(true))
             .inspect_err(|_| state.broken = true)
     }
 
     /// Posts what `stage` puts into the send queue, in no more requests than it is told. Without
     /// room it returns `None`, and `has_room` follows.
     #[inline]
-    pub fn send_data<R>(
+    pub fn send_data(
         &self,
         slot: usize,
-        stage: impl FnOnce(&mut SendQueue, u32) -> Result<R>,
-    ) -> Result<Option<R>> {
+        stage: impl FnOnce(&mut SendQueue, u32) -> Result<Notice>,
+    ) -> Result<Option<Notice>> {
         let state = &mut *self.state.lock();
-        let queue = state.send_queue()?;
+        let queue_pair = state.working()?;
+        let queue = &mut queue_pair.send;
         let room = queue
             .free()
             .saturating_sub(RESERVED)
@@ -246,8 +254,8 @@ impl Link {
             return Ok(None);
         }
         let staged = stage(queue, room);
-        queue
-            .post()
+        queue_pair
+            .post(staged != Ok(Notice::Leisurely))
             .and(staged)
             .map(Some)
             .inspect_err(|_| state.broken = true)
@@ -266,6 +274,10 @@ impl Link {
             stuck: state.stuck,
         };
         (state.heard, state.stuck) = (false, !state.is_idle());
+        // Soft-RoCE doesn't count a failure as solicited, so an idle link's may be waiting.
+        if let Some(queue_pair) = state.queue_pair.as_ref().filter(|_| state.bundles) {
+            queue_pair.poke();
+        }
         pulse
     }
 
@@ -324,7 +336,7 @@ impl Link {
 
     fn next_waiter(&self) -> Option<usize> {
         let mut state = self.state.lock();
-        let has_room = state.send_queue().ok()?.free() >= RESERVED + LEAST_BATCH;
+        let has_room = state.working().ok()?.send.free() >= RESERVED + LEAST_BATCH;
         has_room.then(|| state.waiting.next()).flatten()
     }
 }

@@ -58,7 +58,7 @@ impl Connection {
     /// The peer's adapter has acknowledged a message, and the bytes before it.
     pub(in crate::core) fn delivered(self: &Arc<Self>, delivery: Delivery) {
         self.update(|state, _| {
-            state.in_flight = state.in_flight.saturating_sub(1);
+            state.in_flight = state.in_flight.saturating_sub(delivery.is_awaited().into());
             if let Some(transport) = &mut state.transport {
                 let len = transport.delivered(&mut state.flow, delivery);
                 Self::release(state, len);

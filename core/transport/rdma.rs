@@ -5,8 +5,9 @@
 use super::{Rerouted, Sent};
 use crate::{
     cdc::{Flow, Packet, Receiver, Record, Sender, Verdict},
-    core::{group::Group, rmb_pool::index_of, seat::Lease, send_queue::SendQueue},
     clc::Options,
+    core::{group::Group, rmb_pool::index_of, seat::Lease, send_queue::SendQueue},
+    ib::Notice,
     llc::{LinkId, PeerRef, RemoteKey, Way},
     sys::ib,
 };
@@ -90,8 +91,8 @@ impl RdmaOutlet {
         let posted = group
             .link(self.link)
             .send_data(index_of(token), |requests, room| {
-                if self.bundles && self.carry(requests, token, flow, queue, limit)? {
-                    return Ok(());
+                if let Some(notice) = self.carry(requests, token, flow, queue, limit)? {
+                    return Ok(notice);
                 }
                 let put = |to: u32, back, most| {
                     let (pages, from, len) = queue.piece(back, most)?;
@@ -101,10 +102,13 @@ impl RdmaOutlet {
                 let (packet, delivery) =
                     self.sender
                         .transmit(flow, limit, room.saturating_sub(1), put)?;
-                requests.message(&packet.encode(), Group::tag(token, delivery))
+                requests.message(&packet.encode(), Group::tag(token, delivery))?;
+                Ok(Notice::Prompt)
             });
         match posted {
-            Ok(Some(())) => return Sent::InFlight,
+            Ok(Some(Notice::Prompt)) => return Sent::InFlight,
+            // Its bytes stay in the queue until it is acknowledged, but nothing gathers behind it.
+            Ok(Some(Notice::Leisurely)) => return Sent::Delivered(0),
             // With `ENOLINK`, the group knows already.
             Err(error) if error != ENOLINK => group.lose_link(self.link),
             Ok(None) | Err(_) => {}
@@ -112,7 +116,7 @@ impl RdmaOutlet {
         Sent::Later
     }
 
-    /// Puts the message and its bytes into a bundle, and returns whether one had room.
+    /// Puts the message and its bytes into a bundle, if one has room.
     #[inline]
     fn carry(
         &mut self,
@@ -121,12 +125,13 @@ impl RdmaOutlet {
         flow: &mut Flow,
         queue: &SendQueue,
         limit: u32,
-    ) -> Result<bool> {
-        if !self.sender.can_carry() {
-            return Ok(false);
+    ) -> Result<Option<Notice>> {
+        if !self.bundles || !self.sender.can_carry() {
+            return Ok(None);
         }
+        let is_alone = requests.is_idle();
         let Some((bundle, start)) = requests.place_for_record(limit.saturating_add(HEAD))? else {
-            return Ok(false);
+            return Ok(None);
         };
         let mut end = start.wrapping_add(HEAD);
         let put = |_, back, most| {
@@ -139,8 +144,12 @@ impl RdmaOutlet {
         let len = end.wrapping_sub(start);
         let carried = u16::try_from(len.wrapping_sub(HEAD))?;
         bundle.write(start, &Record::head(&packet, carried))?;
+        let (notice, delivery) = match is_alone && flow.is_plain() {
+            true => (Notice::Leisurely, delivery.unawaited()),
+            false => (Notice::Prompt, delivery),
+        };
         requests.add_record(len, Group::tag(token, delivery))?;
-        Ok(true)
+        Ok(Some(notice))
     }
 
     pub(super) fn reroute(&mut self, lease: &Lease, flow: &mut Flow) -> Rerouted {

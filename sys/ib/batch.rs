@@ -11,8 +11,14 @@ pub(super) const POLL_BATCH: usize = 8;
 #[derive(Clone, Copy)]
 pub enum Completion {
     /// `overflow` more bytes are in the buffer that all long messages share.
-    Received { at: u16, len: u16, overflow: u16 },
-    Sent { tag: u64 },
+    Received {
+        at: u16,
+        len: u16,
+        overflow: u16,
+    },
+    Sent {
+        tag: u64,
+    },
     Failed,
 }
 

@@ -45,3 +45,5 @@ bool rs_can_interrupt_self(void) { return arch_irq_work_has_interrupt(); }
 void rs_init_irq_work(struct irq_work *work, void (*run)(struct irq_work *)) { init_irq_work(work, run); }
 void rs_queue_irq_work(struct irq_work *work) { irq_work_queue(work); }
 void rs_sync_irq_work(struct irq_work *work) { irq_work_sync(work); }
+void rs_start_idle_timer(struct timer_list *timer) { if (!timer_pending(timer)) mod_timer(timer, jiffies + 1); }
+void rs_shut_down_timer(struct timer_list *timer) { timer_shutdown_sync(timer); }

@@ -10,11 +10,12 @@ use crate::sys::{
     raw,
     tasklet::{Drain, Tasklet},
 };
-use kernel::{prelude::*, sync::Arc, types::Opaque};
+use kernel::{container_of, prelude::*, sync::Arc, types::Opaque};
 
 #[repr(C)]
 struct Inner {
     work: Opaque<raw::irq_work>,
+    timer: Opaque<raw::timer_list>,
     tasklet: Tasklet,
 }
 
@@ -22,15 +23,22 @@ struct Inner {
 ///
 /// # Invariants
 ///
-/// `work` has been initialised to call `interrupted`.
+/// `work` has been initialised to call `interrupted`, and `timer` to call `expired`.
 pub(super) struct Interrupt(Pin<KBox<Inner>>);
 
 impl Interrupt {
     pub(super) fn new<T: Drain>(owner: Arc<T>) -> Result<Self> {
-        let (work, tasklet) = (Opaque::zeroed(), Tasklet::new(owner)?);
-        let inner = KBox::pin(Inner { work, tasklet }, GFP_KERNEL)?;
-        // SAFETY: The work is unused so far, and stays where it is.
-        unsafe { raw::rs_init_irq_work(inner.work.get(), Some(interrupted)) };
+        let inner = Inner {
+            work: Opaque::zeroed(),
+            timer: Opaque::zeroed(),
+            tasklet: Tasklet::new(owner)?,
+        };
+        let inner = KBox::pin(inner, GFP_KERNEL)?;
+        // SAFETY: Both are unused so far, and stay where they are.
+        unsafe {
+            raw::rs_init_irq_work(inner.work.get(), Some(interrupted));
+            raw::rs_timer_setup(inner.timer.get(), Some(expired));
+        }
         Ok(Self(inner))
     }
 
@@ -42,6 +50,13 @@ impl Interrupt {
     /// Has the owner drain, even with no event.
     pub(super) fn raise(&self) {
         self.0.schedule();
+    }
+
+    /// The same within two jiffies.
+    #[inline]
+    pub(super) fn raise_soon(&self) {
+        // SAFETY: The invariant.
+        unsafe { raw::rs_start_idle_timer(self.0.timer.get()) };
     }
 
     /// Afterwards the owner is asked to drain no more. Sleeps.
@@ -80,9 +95,20 @@ unsafe extern "C" fn interrupted(work: *mut raw::irq_work) {
     unsafe { &*work.cast::<Inner>() }.schedule();
 }
 
+/// # Safety
+///
+/// `timer` is that of a live `Inner`.
+unsafe extern "C" fn expired(timer: *mut raw::timer_list) {
+    // SAFETY: The caller's promise.
+    unsafe { &*container_of!(Opaque::cast_from(timer), Inner, timer) }.schedule();
+}
+
 impl Drop for Interrupt {
     fn drop(&mut self) {
-        // SAFETY: The invariant. Nothing queues the work any more, and the tasklet goes after it.
-        unsafe { raw::rs_sync_irq_work(self.0.work.get()) };
+        // SAFETY: The invariant. Nothing queues the work any more, and the tasklet goes last.
+        unsafe {
+            raw::rs_sync_irq_work(self.0.work.get());
+            raw::rs_shut_down_timer(self.0.timer.get());
+        }
     }
 }

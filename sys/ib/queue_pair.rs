@@ -82,6 +82,10 @@ pub struct QueuePair {
     local_key: u32,
     was_connected: bool,
     halted: bool,
+    /// The peer marks all its sends as solicited, so those alone can be made to interrupt.
+    peer_solicits: bool,
+    /// Our own requests' completions interrupt too.
+    hears_sends: bool,
     /// Last, because it holds the domain.
     pub send: SendQueue,
 }
@@ -119,6 +123,8 @@ impl QueuePair {
             local_key: domain.local_key,
             was_connected: false,
             halted: false,
+            peer_solicits: shape.bundles,
+            hears_sends: false,
             // SAFETY: `create` attaches it, or the queue pair is dropped unused.
             send: unsafe { SendQueue::new(domain, shape) }?,
         };
@@ -353,10 +359,38 @@ impl QueuePair {
     }
 
     /// Asks for the next interrupt, and returns whether a completion slipped in before that.
+    #[inline]
     pub fn rearm(&mut self) -> bool {
-        let flags = raw::IB_CQ_NEXT_COMP | raw::IB_CQ_REPORT_MISSED_EVENTS;
+        self.arm(!self.peer_solicits || !self.send.is_idle())
+    }
+
+    #[inline]
+    fn arm(&mut self, hears_sends: bool) -> bool {
+        self.hears_sends = hears_sends;
+        let kind = match hears_sends {
+            true => raw::IB_CQ_NEXT_COMP,
+            false => raw::IB_CQ_SOLICITED,
+        };
         // SAFETY: The completion queue is valid.
-        unsafe { raw::rs_ib_req_notify_cq(self.cq, flags) > 0 }
+        unsafe { raw::rs_ib_req_notify_cq(self.cq, kind | raw::IB_CQ_REPORT_MISSED_EVENTS) > 0 }
+    }
+
+    /// Posts what is staged. After an error the queue pair is of no more use.
+    ///
+    /// Unless its completion `is_awaited`, that may cause no interrupt. It is then found with the
+    /// peer's next message, which is often the answer, or else within two jiffies.
+    #[inline]
+    pub fn post(&mut self, is_awaited: bool) -> Result {
+        match (self.hears_sends, is_awaited) {
+            (true, _) => {}
+            (false, false) => self.interrupt.raise_soon(),
+            (false, true) => {
+                if self.arm(true) {
+                    self.poke();
+                }
+            }
+        }
+        self.send.post()
     }
 }
 

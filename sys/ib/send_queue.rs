@@ -105,7 +105,7 @@ impl SendQueue {
     }
 
     #[inline]
-    fn has_open_bundle(&self) -> bool {
+    pub fn has_open_bundle(&self) -> bool {
         self.bundles.as_ref().is_some_and(Bundles::is_open)
     }
 
@@ -123,6 +123,7 @@ impl SendQueue {
         self.free().min(CHAIN.saturating_sub(taken) as u32)
     }
 
+    #[inline]
     pub fn is_idle(&self) -> bool {
         self.used == 0 && !self.has_open_bundle()
     }
@@ -270,8 +271,8 @@ impl SendQueue {
         self.stage_send(Slot::Bundle, source)
     }
 
-    /// Posts what is staged. After an error the queue pair is of no more use.
-    pub fn post(&mut self) -> Result {
+    #[inline]
+    pub(super) fn post(&mut self) -> Result {
         let staged = core::mem::take(&mut self.staged);
         let mut first = ptr::null_mut();
         for (request, segment) in self.chain.iter_mut().take(staged).rev() {
@@ -293,9 +294,9 @@ impl SendQueue {
             let oldest = self.index(self.oldest);
             let slot = self.slots.get_mut(oldest as usize);
             match slot.map(|slot| core::mem::replace(slot, Slot::Idle)) {
-                Some(Slot::Registering(_, tag) | Slot::Message(tag) | Slot::LongMessage(_, tag)) => {
-                    report(tag)
-                }
+                Some(
+                    Slot::Registering(_, tag) | Slot::Message(tag) | Slot::LongMessage(_, tag),
+                ) => report(tag),
                 Some(Slot::Bundle) => {
                     if let Some(bundles) = &mut self.bundles {
                         bundles.complete(&mut report);

@@ -63,8 +63,11 @@ fn place<'a>(flow: &Flow, produced: u32, bytes: &'a [u8]) -> Option<([(u32, u32)
 
 #[test]
 fn a_record_is_a_message_with_a_count_and_that_many_bytes() {
-    let sent = [(packet(1, 3, 0), &b"abc"[..]), (packet(2, 1003, CLOSED), b"")]
-        .map(|(packet, bytes)| Record { packet, bytes });
+    let sent = [
+        (packet(1, 3, 0), &b"abc"[..]),
+        (packet(2, 1003, CLOSED), b""),
+    ]
+    .map(|(packet, bytes)| Record { packet, bytes });
     let bytes = hex(
         "fe2c 0001 00000007 0000 0000 00000003 00*8 0000 0003 00*16 616263
          fe2c 0002 00000007 0000 0001 00000003 00*8 00c0 0000 00*16",

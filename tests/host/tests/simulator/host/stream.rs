@@ -270,10 +270,16 @@ impl Stream {
         let (connection, peer) = (self.connection, 1 - self.side);
         let packet = &record.packet;
         if let Some((span, bytes)) = record.place(&self.flow) {
-            let places = span.pieces(0).into_iter().flat_map(|(at, len)| at..at + len);
-            places.zip(bytes).for_each(|(at, &byte)| ring[at as usize] = byte);
+            let places = span
+                .pieces(0)
+                .into_iter()
+                .flat_map(|(at, len)| at..at + len);
+            places
+                .zip(bytes)
+                .for_each(|(at, &byte)| ring[at as usize] = byte);
             env.seen.note("bytes carried in a bundle");
-            env.seen.note_if(self.has_moved, "bytes carried after a failover");
+            env.seen
+                .note_if(self.has_moved, "bytes carried after a failover");
         }
         let verdict = self.receiver.receive(packet, link, &self.flow);
         trace!(env.clock, "{} {link:?} hears {packet:x?}", self.side);

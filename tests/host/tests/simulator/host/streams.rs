@@ -28,7 +28,11 @@ impl Host {
         else {
             return;
         };
-        input(stream, &mut self.rmbs[stream.rmb].as_mut().unwrap().ring, env);
+        input(
+            stream,
+            &mut self.rmbs[stream.rmb].as_mut().unwrap().ring,
+            env,
+        );
         if !control.is_up(stream.link) {
             stream.route = None;
         }
