@@ -17,6 +17,7 @@ mod inbound;
 mod message;
 mod outbound;
 mod receiver;
+mod resize;
 mod sender;
 
 pub use bundle::{BadBundle, Bundle, Record};
@@ -25,8 +26,9 @@ pub use flow::{Flow, Phase, Reset};
 pub use inbound::{Inbound, UrgentByte};
 pub use message::{Header, Message, Packet};
 pub use receiver::{Receiver, Verdict};
+pub use resize::{Answer, Offer, Sizes};
 pub use sender::{Delivery, Sender};
 
-/// The peer sent a cursor that can't be true.
+/// The peer sent a cursor, or a word about rings, that can't be true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BadCursor;

@@ -29,11 +29,13 @@ pub mod pnet;
 mod ports;
 mod registry;
 mod rmb_pool;
+mod room;
 mod seat;
 mod send_queue;
 mod settings;
 mod socket_list;
 pub mod stats;
+mod tenants;
 mod transport;
 mod way;
 

@@ -25,7 +25,6 @@ mod pages;
 mod per_cpu;
 mod roster;
 mod scattered;
-#[allow(dead_code)]
 mod shrinker;
 mod sysctl;
 mod tasklet;
@@ -40,7 +39,6 @@ pub use lock::{BhGuard, BhLock};
 pub use pages::Pages;
 pub use per_cpu::{Counter, PerCpu};
 pub use roster::Roster;
-#[allow(unused_imports)]
 pub use shrinker::{Cache, Shrinker};
 pub use sysctl::{Sysctl, Sysctls};
 pub use tasklet::Drain;

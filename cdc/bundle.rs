@@ -37,9 +37,8 @@ impl<'a> Record<'a> {
         let new = inbound.check(&self.packet.message).ok()?;
         let known = self.bytes.len().saturating_sub(new as usize);
         let bytes = self.bytes.get(known..)?;
-        let (len, (produced, ..)) = (bytes.len() as u32, inbound.positions());
-        let start = produced.advanced(new.wrapping_sub(len), inbound.size());
-        Some((start.span(len, inbound.size()), bytes))
+        let len = bytes.len() as u32;
+        Some((inbound.coming(new.wrapping_sub(len), len), bytes))
     }
 }
 

@@ -73,9 +73,21 @@ impl Position {
         self.total.wrapping_sub(earlier.total) as u32
     }
 
+    /// The cursor as it would be if laps were of `size` bytes.
+    pub fn in_ring(self, size: u32) -> Cursor {
+        Cursor {
+            wrap: self.total.checked_div(size.into()).unwrap_or(0) as u16,
+            count: self.total.checked_rem(size.into()).unwrap_or(0) as u32,
+        }
+    }
+
     #[inline]
     pub fn span(self, len: u32, size: u32) -> Span {
-        let offset = self.cursor.count;
+        // Only an elastic ring is shorter than a lap, and its size is a power of two.
+        let offset = match self.cursor.count {
+            count if count < size => count,
+            count => count & size.wrapping_sub(1),
+        };
         Span {
             offset,
             len,

@@ -6,6 +6,7 @@ use super::{
     inbound::{Arrival, Inbound},
     message::{flag, Message},
     outbound::Outbound,
+    resize::Resizer,
     BadCursor,
 };
 
@@ -49,6 +50,7 @@ pub struct News {
 pub struct Flow {
     pub inbound: Inbound,
     pub outbound: Outbound,
+    pub(super) resizer: Resizer,
     read_shut: bool,
     write_shut: bool,
     /// The program has closed the socket.
@@ -98,6 +100,10 @@ impl Flow {
         if arrived != 0 && self.peer_ended {
             return Err(BadCursor);
         }
+        let note = self.resizer.check(message)?;
+        if let Some(note) = &note {
+            self.check_note(note, arrived)?;
+        }
         // The answer to our close says nothing of what the peer's program will still read.
         let was_closed = self.eventful && (self.is_final() || self.phase() == Phase::Closed);
         self.peer_final = message.has(FINAL);
@@ -115,6 +121,9 @@ impl Flow {
         self.outbound.receive(message, consumed);
         news.room = consumed != 0;
         news.arrival = self.inbound.receive(message, arrived, inline);
+        if let Some(note) = &note {
+            self.hear_note(note);
+        }
         news.ended = !self.peer_ended && message.has(flag::DONE_WRITING | flag::CLOSED);
         self.peer_ended |= news.ended;
         if self.peer_final
@@ -210,14 +219,20 @@ impl Flow {
     pub fn both_sides(&self) -> [Message; 2] {
         let (peer_produced, peer_flags, consumed) = self.inbound.positions();
         let (produced, peer_consumed) = self.outbound.positions();
+        let (ours, theirs) = (self.inbound.size(), self.outbound.size());
         [
-            (peer_produced, peer_consumed, peer_flags),
-            (produced, consumed, self.told),
+            (
+                peer_produced.in_ring(ours),
+                peer_consumed.in_ring(theirs),
+                peer_flags,
+            ),
+            (produced.in_ring(theirs), consumed.in_ring(ours), self.told),
         ]
         .map(|(producer, consumer, flags)| Message {
-            producer: producer.cursor,
-            consumer: consumer.cursor,
+            producer,
+            consumer,
             flags,
+            resize: 0,
         })
     }
 
@@ -350,6 +365,7 @@ impl Flow {
             producer,
             consumer,
             flags: self.told,
+            resize: self.resizer.word,
         }
     }
 }

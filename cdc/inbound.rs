@@ -5,7 +5,7 @@
 use super::{
     cursor::{Position, Span},
     message::{flag, Message},
-    BadCursor,
+    BadCursor, Sizes,
 };
 
 /// What `recv` with `MSG_OOB` would find.
@@ -37,11 +37,32 @@ pub struct Reading {
     /// The one byte of `span`, if the ring may no longer have it.
     pub kept: Option<u8>,
     pub span: Span,
+    /// `span` is in the ring that the present one has replaced.
+    pub in_former: bool,
+}
+
+/// A replaced ring, while it has bytes to read.
+#[derive(Clone, Copy, Debug)]
+struct Former {
+    size: u32,
+    /// The stream's length when it was replaced.
+    end: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct Inbound {
     size: u32,
+    /// Where cursors wrap: at `size`, or later if either end's ring may be replaced.
+    lap: u32,
+    /// What the ring holds, or will once the peer has filled it.
+    promised: u32,
+    /// Set if the ring follows the stream.
+    sizes: Option<Sizes>,
+    former: Option<Former>,
+    /// A larger ring would help.
+    pub(super) is_cramped: bool,
+    /// Something has happened that concerns the owner of the rings.
+    pub(super) is_stirred: bool,
     produced: Position,
     consumed: Position,
     /// What the peer may overwrite: `consumed`, or one more if that is an urgent byte kept aside.
@@ -63,7 +84,72 @@ impl Inbound {
     pub fn new(size: u32) -> Self {
         Self {
             size,
+            lap: size,
+            promised: size,
             ..Self::default()
+        }
+    }
+
+    pub(super) fn stretch(&mut self, lap: u32, sizes: Option<Sizes>) {
+        (self.lap, self.sizes) = (lap.max(self.size), sizes);
+        self.promised = sizes.map_or(self.size, |sizes| sizes.usual);
+    }
+
+    pub(super) fn sizes(&self) -> Option<&Sizes> {
+        self.sizes.as_ref()
+    }
+
+    pub(super) fn promise_no_more(&mut self) {
+        self.promised = self.promised.min(self.size);
+    }
+
+    /// The next bytes arrive in a ring of `size`.
+    pub(super) fn change_ring(&mut self, size: u32) {
+        let (size, end) = (
+            core::mem::replace(&mut self.size, size),
+            self.produced.total,
+        );
+        self.former = (self.released.total < end).then_some(Former { size, end });
+        self.start_afresh();
+    }
+
+    /// Forgets that the ring was too small, and that it couldn't grow.
+    pub(super) fn start_afresh(&mut self) {
+        self.is_cramped = false;
+        self.stretch(self.lap, self.sizes);
+        // The next change waits for the reader.
+        if self.former.is_some() {
+            self.promise_no_more();
+        }
+    }
+
+    /// Whether a replaced ring still has bytes to read.
+    pub fn reads_former(&self) -> bool {
+        self.former.is_some()
+    }
+
+    /// A full ring that is smaller than usual should grow, whatever the reader does.
+    pub(super) fn note_full(&mut self) {
+        if self.peer_flags & flag::WRITE_BLOCKED != 0 {
+            self.cramp_below(|sizes| sizes.usual);
+        }
+    }
+
+    #[inline]
+    fn cramp_below(&mut self, limit: impl FnOnce(Sizes) -> u32) {
+        if !self.is_cramped && self.sizes.is_some_and(|sizes| self.size < limit(sizes)) {
+            (self.is_cramped, self.is_stirred) = (true, true);
+        }
+    }
+
+    #[inline]
+    fn leave_former(&mut self) {
+        if self
+            .former
+            .take_if(|it| it.end <= self.released.total)
+            .is_some()
+        {
+            self.is_stirred = true;
         }
     }
 
@@ -71,15 +157,21 @@ impl Inbound {
     #[inline]
     pub(super) fn check(&self, message: &Message) -> Result<u32, BadCursor> {
         self.produced
-            .distance_to(message.producer, self.size, self.window())
+            .distance_to(message.producer, self.lap, self.window())
+    }
+
+    /// The place of `len` bytes that start `ahead` of those that have arrived.
+    #[inline]
+    pub(super) fn coming(&self, ahead: u32, len: u32) -> Span {
+        self.produced.advanced(ahead, self.lap).span(len, self.size)
     }
 
     /// Makes a message whose producer cursor is behind ours say nothing about this ring.
     pub(super) fn catch_up(&self, message: &mut Message) {
         let cursor = message.producer;
         let behind =
-            Position { total: 0, cursor }.distance_to(self.produced.cursor, self.size, self.size);
-        if cursor.count < self.size && behind.is_ok_and(|len| len != 0) {
+            Position { total: 0, cursor }.distance_to(self.produced.cursor, self.lap, self.size);
+        if cursor.count < self.lap && behind.is_ok_and(|len| len != 0) {
             message.producer = self.produced.cursor;
             message.flags &= !flag::URGENT_PRESENT;
         }
@@ -90,7 +182,7 @@ impl Inbound {
     }
 
     /// The room that the peer believes it has.
-    fn window(&self) -> u32 {
+    pub(super) fn window(&self) -> u32 {
         self.size
             .saturating_sub(self.produced.since(self.announced))
     }
@@ -107,7 +199,7 @@ impl Inbound {
             span: start.span(len, self.size),
             ..Arrival::default()
         };
-        self.produced = start.advanced(len, self.size);
+        self.produced = start.advanced(len, self.lap);
         let raised = message.flags & !core::mem::replace(&mut self.peer_flags, message.flags);
         if message.has(flag::UPDATE_REQUESTED | flag::URGENT_PRESENT | flag::URGENT_PENDING) {
             self.obey(message, raised, &mut arrival, inline);
@@ -139,12 +231,8 @@ impl Inbound {
             let mark = self.produced.total.wrapping_sub(1);
             if self.unread() != 0 && self.mark != Some(mark) {
                 arrival.signal = self.urgent != UrgentByte::Announced;
-                arrival.urgent_offset = self
-                    .produced
-                    .cursor
-                    .count
-                    .checked_sub(1)
-                    .or(self.size.checked_sub(1));
+                arrival.urgent_offset =
+                    Some(self.produced.rewound(1, self.lap).span(1, self.size).offset);
                 self.forget_mark(inline());
                 self.mark = Some(mark);
                 self.release(&inline);
@@ -159,7 +247,7 @@ impl Inbound {
     /// As in TCP, an older urgent byte becomes ordinary data unless the reader is right at it.
     fn forget_mark(&mut self, inline: bool) {
         if self.at_mark() && !inline {
-            self.consumed = self.consumed.advanced(1, self.size);
+            self.consumed = self.consumed.advanced(1, self.lap);
         }
         self.mark = None;
         self.release(|| inline);
@@ -169,10 +257,11 @@ impl Inbound {
     fn release(&mut self, inline: impl Fn() -> bool) {
         // A sender may wait until its urgent byte is consumed, and the program may never read on.
         let aside = self.at_mark() && !inline();
-        let released = self.consumed.advanced(aside.into(), self.size);
+        let released = self.consumed.advanced(aside.into(), self.lap);
         if released.total > self.released.total {
             (self.released, self.kept_byte) = (released, self.marked_byte);
             self.update_due |= aside;
+            self.leave_former();
         }
     }
 
@@ -257,7 +346,7 @@ impl Inbound {
     /// The largest low-water mark that the peer is sure to reach.
     #[inline]
     pub fn reachable(&self, low_water: u32) -> u32 {
-        low_water.min(self.size.saturating_sub(self.size / 4))
+        low_water.min(self.promised.saturating_sub(self.promised / 4))
     }
 
     #[inline]
@@ -266,10 +355,10 @@ impl Inbound {
         self.unread().saturating_sub(hidden) >= self.reachable(low_water)
     }
 
-    /// Up to `len` of the next bytes, unless there is an urgent mark to mind.
+    /// Up to `len` of the next bytes, unless there is an urgent mark or a former ring to mind.
     #[inline]
     pub fn unmarked(&self, len: u32) -> Option<Span> {
-        (self.mark.is_none() && !self.has_kept_byte())
+        (self.mark.is_none() && !self.has_kept_byte() && self.former.is_none())
             .then(|| self.consumed.span(len.min(self.unread()), self.size))
     }
 
@@ -290,22 +379,27 @@ impl Inbound {
         if let Some(to_mark @ 1..) = to_mark {
             len = len.min(to_mark as u32);
         }
-        let span = self
-            .consumed
-            .advanced(ahead.min(self.size), self.size)
-            .span(len, self.size);
+        let start = self.consumed.advanced(ahead.min(self.size), self.lap);
+        let former = self.former.filter(|former| start.total < former.end);
+        let span = match former {
+            Some(Former { size, end }) => {
+                start.span(len.min(end.wrapping_sub(start.total) as u32), size)
+            }
+            None => start.span(len, self.size),
+        };
         Reading {
             at_mark,
             skipped,
             kept,
             span,
+            in_former: former.is_some(),
         }
     }
 
     /// Consumes what `unmarked` gave, or the start of it.
     #[inline(always)]
     pub fn consume_unmarked(&mut self, len: u32) {
-        self.consumed = self.consumed.advanced(len, self.size);
+        self.consumed = self.consumed.advanced(len, self.lap);
         self.released = self.consumed;
         self.note_freed();
     }
@@ -313,7 +407,7 @@ impl Inbound {
     /// `len` is at most the ring's size.
     #[inline]
     pub fn consume(&mut self, len: u32, inline: impl Fn() -> bool) {
-        self.consumed = self.consumed.advanced(len.min(self.unread()), self.size);
+        self.consumed = self.consumed.advanced(len.min(self.unread()), self.lap);
         match self.mark {
             None if self.has_kept_byte() => {}
             None => self.released = self.consumed,
@@ -324,6 +418,7 @@ impl Inbound {
                 self.release(inline);
             }
         }
+        self.leave_former();
         self.note_freed();
     }
 
@@ -333,6 +428,10 @@ impl Inbound {
         if freed >= self.size / 4 {
             let blocked = self.window() == 0 || self.peer_flags & flag::WRITE_BLOCKED != 0;
             self.update_due |= blocked || freed >= self.size / 2;
+            // Both ends now wait for each other, and only because of the ring.
+            if blocked && self.unread() == 0 {
+                self.cramp_below(|sizes| sizes.most);
+            }
         }
     }
 

@@ -26,6 +26,9 @@ pub struct Message {
     pub producer: Cursor,
     pub consumer: Cursor,
     pub flags: u16,
+    /// Ours, in reserved bytes of SMC-R's format, and only if agreed: an offer of another ring, and
+    /// the answer to one.
+    pub resize: u64,
 }
 
 impl Message {
@@ -66,6 +69,7 @@ impl Packet {
                 producer: cursor(producer),
                 consumer: cursor(consumer),
                 flags,
+                resize: u64::from_be_bytes(*rest.get(4..)?.first_chunk()?),
             },
         })
     }
@@ -80,6 +84,7 @@ impl Packet {
         bytes[8..16].copy_from_slice(&cursor(self.message.producer));
         bytes[16..24].copy_from_slice(&cursor(self.message.consumer));
         bytes[24..26].copy_from_slice(&self.message.flags.to_be_bytes());
+        bytes[28..36].copy_from_slice(&self.message.resize.to_be_bytes());
         bytes
     }
 }
@@ -147,6 +152,7 @@ impl Header {
             producer,
             consumer,
             flags,
+            resize: 0,
         })
     }
 }

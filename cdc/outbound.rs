@@ -23,6 +23,10 @@ enum Marking {
 pub struct Outbound {
     /// Zero until the peer has named its ring.
     size: u32,
+    /// Where cursors wrap: at `size`, or later if the ring may be replaced.
+    lap: u32,
+    /// No byte may go while the ring is being replaced.
+    pub(super) is_paused: bool,
     /// The bytes taken from the program.
     written: u64,
     produced: Position,
@@ -39,6 +43,14 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn open(&mut self, size: u32) {
+        (self.size, self.lap) = (size, self.lap.max(size));
+    }
+
+    pub(super) fn stretch(&mut self, lap: u32) {
+        self.lap = lap.max(self.size);
+    }
+
+    pub(super) fn change_ring(&mut self, size: u32) {
         self.size = size;
     }
 
@@ -80,7 +92,7 @@ impl Outbound {
     /// How many bytes may go into the ring now.
     #[inline]
     pub fn room(&self) -> u32 {
-        if self.marking != Marking::Off {
+        if self.marking != Marking::Off || self.is_paused {
             return 0;
         }
         let Some(end) = self.urgent_end else {
@@ -112,7 +124,7 @@ impl Outbound {
     /// `len` bytes, at most `room`, have been put into the ring.
     #[inline]
     pub fn produce(&mut self, len: u32) {
-        self.produced = self.produced.advanced(len, self.size);
+        self.produced = self.produced.advanced(len, self.lap);
         if self.urgent_end == Some(self.produced.total) {
             (self.urgent_end, self.marking) = (None, Marking::Raised);
         }
@@ -125,7 +137,7 @@ impl Outbound {
 
     #[inline(always)]
     pub(super) fn hand_over(&mut self, len: u32) -> Position {
-        let end = self.produced.advanced(len, self.size);
+        let end = self.produced.advanced(len, self.lap);
         (self.written, self.produced, self.announced) = (end.total, end, end);
         end
     }
@@ -156,7 +168,7 @@ impl Outbound {
 
     /// The place `len` bytes before the last one produced.
     pub(super) fn before(&self, len: u32) -> Position {
-        self.produced.rewound(len, self.size)
+        self.produced.rewound(len, self.lap)
     }
 
     /// The bytes in the ring that the peer may not have read.
@@ -186,14 +198,14 @@ impl Outbound {
     pub(super) fn check(&self, message: &Message) -> Result<u32, BadCursor> {
         self.peer_consumed.distance_to(
             message.consumer,
-            self.size,
+            self.lap,
             self.announced.since(self.peer_consumed),
         )
     }
 
     #[inline]
     pub(super) fn receive(&mut self, message: &Message, consumed: u32) {
-        self.peer_consumed = self.peer_consumed.advanced(consumed, self.size);
+        self.peer_consumed = self.peer_consumed.advanced(consumed, self.lap);
         self.peer_saw_urgent = message.has(flag::URGENT_SEEN);
         if self.marking == Marking::Raised && (self.peer_saw_urgent || self.window() == self.size) {
             self.marking = Marking::Lowering;

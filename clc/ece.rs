@@ -22,9 +22,12 @@ impl Options {
     pub const URGENT_ECHO: Options = Options(2);
     /// SMC-R: one send holds several CDC messages, and the bytes of those that have few.
     pub const BUNDLES: Options = Options(4);
+    /// SMC-R: a receiver may replace its ring while the stream runs.
+    pub const ELASTIC_RINGS: Options = Options(0x100);
 
-    pub(super) const FOR_RDMA: Options =
-        Options(Self::KEY_NOTICES.0 | Self::URGENT_ECHO.0 | Self::BUNDLES.0);
+    pub(super) const FOR_RDMA: Options = Options(
+        Self::KEY_NOTICES.0 | Self::URGENT_ECHO.0 | Self::BUNDLES.0 | Self::ELASTIC_RINGS.0,
+    );
     /// Those that are of use on SMC-D.
     pub const FOR_ISM: Options = Self::URGENT_ECHO;
     pub(super) const KNOWN: Options = Options(Self::FOR_RDMA.0 | Self::FOR_ISM.0);

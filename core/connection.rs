@@ -12,6 +12,7 @@ mod inbox;
 mod link;
 mod local;
 mod receive;
+mod resize;
 mod send;
 mod status;
 mod trickle;
@@ -60,6 +61,7 @@ const SHORT_COPY: u32 = 2048;
 struct State {
     flow: Flow,
     inbox: Inbox,
+    rings: resize::Rings,
     queue: SendQueue,
     /// Gone once the connection is over; no deadline is set after that.
     transport: Option<Transport>,
@@ -204,6 +206,11 @@ impl Connection {
             if options.has(Options::URGENT_ECHO) {
                 state.flow.echo_urgent();
             }
+            if options.has(Options::ELASTIC_RINGS) {
+                self.review_ring(state, sys::now());
+            } else {
+                state.flow.forbid_resizing();
+            }
             state.closing.owns_error = true;
             // The peer may have come and gone already.
             if let Some(error) = state.closing.early_error {
@@ -243,6 +250,9 @@ impl Connection {
     fn settle(&self, state: &mut State, effects: &mut Effects) {
         if state.holds_up_peer {
             self.relieve_peer(state);
+        }
+        if state.flow.minds_rings() {
+            self.settle_rings(state, effects);
         }
         self.pump(state, effects);
         if state.wants_ring | state.wants_space | state.closing.has_begun() {

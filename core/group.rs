@@ -8,22 +8,27 @@
 mod chores;
 mod report;
 mod steering;
+mod sweeping;
 mod traffic;
 
 pub use report::{GroupInfo, LinkInfo};
 
 use self::traffic::Lane;
-use super::{log_end, rmb_pool::RmbPool, Registry, Settings, Waiter};
+use super::{log_end, rmb_pool::RmbPool, tenants::Tenants, Registry, Settings, Waiter};
 use crate::{
     clc::{Options, Reason, Terms},
     ib::{Depths, Link, Port},
-    llc::{self, Charter, LinkEnd, LinkFacts, LinkId, OwnRmb, PeerRmb, Phase},
-    sys::{self, new_bh_lock, BhLock, Job, Pages, Worker},
+    llc::{self, Charter, LinkEnd, LinkFacts, LinkId, OwnRmb, PeerRmb, Phase, Standing},
+    sys::{self, ib::Region, new_bh_lock, BhLock, Job, Pages, Worker},
     wire::{Gid, Instant, Mac, PeerId, Role, Version},
 };
+use core::mem::take;
 use kernel::{
     prelude::*,
-    sync::{atomic::Atomic, new_mutex, Arc, Mutex},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        new_mutex, Arc, Mutex,
+    },
     time::{delay::fsleep, Delta},
 };
 
@@ -54,6 +59,7 @@ pub enum Status {
 /// What the control flows act on.
 pub struct Assets {
     pub pool: RmbPool,
+    pub tenants: Tenants,
     down: Option<Reason>,
     waiters: KVec<Arc<dyn Waiter>>,
     /// For the one long message of the link that is being added.
@@ -80,6 +86,8 @@ pub struct State {
     pub seats: u32,
     pub last_used: Instant,
     next_tick: Instant,
+    /// When to look for RMBs to free, if before the next tick.
+    next_sweep: Option<Instant>,
     ports_changed: bool,
 }
 
@@ -94,6 +102,38 @@ impl State {
             (None, _) => Status::Confirming,
         }
     }
+
+    /// The `named` link, or else the best, and the key there of our RMB at `index`. `None` until
+    /// the peer may be told, which `waiter` will hear of.
+    pub fn key(
+        &mut self,
+        index: usize,
+        named: Option<LinkId>,
+        waiter: &Arc<dyn Waiter>,
+    ) -> Result<Option<(LinkId, &LinkFacts, u32)>, Reason> {
+        let Assets {
+            pool,
+            tenants,
+            down,
+            ..
+        } = &mut self.assets;
+        let control = self.control.as_ref().filter(|_| down.is_none());
+        let (control, slot) = control.zip(pool.at(index)).ok_or(Reason::NO_ACTIVE_LINK)?;
+        match control.standing(index) {
+            Standing::Usable => {}
+            Standing::Pending => {
+                slot.waiter = Some(waiter.clone());
+                return Ok(None);
+            }
+            Standing::Unusable | Standing::Gone => return Err(Reason::REGISTRATION),
+        }
+        let link = named
+            .or_else(|| control.least_loaded(|link| tenants.load(link)))
+            .filter(|&link| control.is_live(link))
+            .ok_or(Reason::UNKNOWN_LINK)?;
+        let rkey = control.key(index, link).ok_or(Reason::UNKNOWN_LINK)?;
+        Ok(Some((link, control.facts(link), rkey)))
+    }
 }
 
 #[pin_data]
@@ -102,7 +142,7 @@ pub struct Group {
     pub capacity: u32,
     pub id: u32,
     /// The peer's port in the first contact.
-    first_peer: Gid,
+    pub first_peer: Gid,
     pub settings: Settings,
     /// The CPU doesn't see a device's writes unasked.
     pub needs_sync: Atomic<bool>,
@@ -135,6 +175,7 @@ impl Group {
         };
         let assets = Assets {
             pool: RmbPool::new()?,
+            tenants: Tenants::new()?,
             down: None,
             waiters: KVec::new(),
             spare: None,
@@ -151,6 +192,7 @@ impl Group {
             seats: 0,
             last_used: sys::now(),
             next_tick: sys::now().after(llc::TICK_MS),
+            next_sweep: None,
             ports_changed: false,
         };
         let group = pin_init!(Self {
@@ -199,6 +241,15 @@ impl Group {
         };
         let lane = Arc::new(Lane::new(self, id), GFP_KERNEL)?;
         self.link(id).open(port, self.key.version, depths, lane)
+    }
+
+    /// Prepares `pages` for the peer's writes on a link, if that is open. Needs `setup`.
+    pub fn region(&self, id: LinkId, pages: &Pages) -> Result<Option<Arc<Region>>> {
+        let region = self.link(id).region(pages)?;
+        if region.as_ref().is_some_and(|region| region.needs_sync) {
+            self.needs_sync.store(true, Relaxed);
+        }
+        Ok(region)
     }
 
     /// Makes the first link's queue pair, at first contact. Sleeps.
@@ -334,18 +385,23 @@ impl Group {
             self.link(id).close(&Lane::new(self, id));
         }
         self.cancel_deadline();
-        let (pool, reason) = {
+        let (_pool, tenants, reason) = {
             let assets = &mut self.state.lock().assets;
             assets.wake_waiters();
-            (core::mem::take(&mut assets.pool), assets.down)
+            (
+                take(&mut assets.pool),
+                take(&mut assets.tenants),
+                assets.down,
+            )
         };
         drop(setup);
 
-        let connections = || (0..pool.extent()).filter_map(|index| pool.tenant(index));
-        if let Some(reason) = reason.filter(|_| connections().next().is_some()) {
+        if let Some(reason) = reason.filter(|_| tenants.connections().next().is_some()) {
             log_end("a link group", reason);
         }
-        connections().for_each(|(_, connection)| connection.lose_transport());
+        tenants
+            .connections()
+            .for_each(|connection| connection.lose_transport());
         if let Some(registry) = Registry::get() {
             registry.rdma.remove_group(self);
         }

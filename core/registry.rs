@@ -160,6 +160,7 @@ impl Drop for Published {
 /// The registry and its device clients. Dropping it ends the connections that outlived their
 /// sockets.
 pub struct Running {
+    _shrinker: sys::Shrinker,
     _dibs: dibs::Registration,
     _ib: ib::Registration,
     _interfaces: InterfaceWatch,
@@ -174,8 +175,10 @@ impl Running {
         let published = Published;
         let interfaces = InterfaceWatch::new::<Pnet>()?;
         let ib = ib::Registration::new::<Groups>()?;
+        let shrinker = sys::Shrinker::new::<Groups>()?;
         let dibs = dibs::Registration::new::<Registry>()?;
         Ok(Self {
+            _shrinker: shrinker,
             _dibs: dibs,
             _ib: ib,
             _interfaces: interfaces,

@@ -129,11 +129,16 @@ impl Settings {
 
     /// What stands for the ring's size on the local device.
     pub fn local_window(&self, sock: &Sock) -> u32 {
-        if sock.receive_buffer_is_set() || self.rmem != DEFAULT_BUFFER {
+        if self.fixes_ring(sock) {
             self.ring_bytes(sock)
         } else {
             budget::ring_bytes(LOCAL_WINDOW)
         }
+    }
+
+    /// Whether the program or the administrator has chosen the size of the sock's ring.
+    pub fn fixes_ring(&self, sock: &Sock) -> bool {
+        sock.receive_buffer_is_set() || self.rmem != DEFAULT_BUFFER
     }
 
     /// How large a ring the sock should get. As in TCP, half of `SO_RCVBUF` is for data.

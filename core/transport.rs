@@ -134,8 +134,7 @@ impl Transport {
     /// Lets our ring go. It serves another connection only if `reusable`. Sleeps.
     pub fn close(mut self, received: u64, reusable: bool) {
         if let Inlet::Rdma(RdmaInlet { lease, .. }) = &mut self.inlet {
-            (lease.written, lease.reusable) =
-                (u32::try_from(received).unwrap_or(u32::MAX), reusable);
+            lease.end(received, reusable);
         }
     }
 }

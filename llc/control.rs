@@ -20,6 +20,7 @@ use super::link::DeleteLink;
 use super::links::{Links, State};
 use super::own_keys::OwnKeys;
 use super::peer_keys::PeerKeys;
+use super::rkey::RMB_ADDRESS;
 use super::watchdog::Verdict;
 use super::{Body, Charter, Chore, Driver, Event, LinkEnd, LinkFacts, LinkId, Message, OwnRmb};
 use super::{PeerRef, PeerRmb, PerLink, Phase, Pulse, Receipt, RemoteKey, Symmetry, SIZE};
@@ -140,6 +141,21 @@ where
     /// The first contact's must be learnt before [`Control::start`], since ADD LINK may follow at once.
     pub fn learn(&mut self, link: LinkId, key: RemoteKey) -> Option<PeerRef> {
         self.peer.learn(&[(link, key)])
+    }
+
+    /// Takes in an RMB that a connection's peer has offered by its key on the link with `number`, if
+    /// the connection can write there on its own `link` at once.
+    pub fn learn_offer(
+        &mut self,
+        number: u8,
+        rkey: u32,
+        link: LinkId,
+    ) -> Option<(PeerRef, RemoteKey)> {
+        let is_usable = |&named: &LinkId| self.is_up(named) && self.is_up(link);
+        let named = self.links.numbered(number).filter(is_usable)?;
+        let address = RMB_ADDRESS;
+        let rmb = self.learn(named, RemoteKey { rkey, address })?;
+        Some((rmb, self.peer.key(rmb, link)?))
     }
 
     /// Where to write to `rmb`, for a connection that has been using `link`.

@@ -127,6 +127,8 @@ pub(super) struct Link {
     pub free_rank: u32,
     /// Connections may have used it.
     pub was_up: bool,
+    /// It still worked, for all we knew, when the peer asked to delete it.
+    pub peer_asked: bool,
     pub farewell: Farewell,
     pub watchdog: Watchdog,
 }

@@ -363,6 +363,7 @@ impl Worker for Connection {
     }
 
     fn run(this: &Arc<Self>) {
+        this.tend_ring();
         this.tidy();
     }
 }

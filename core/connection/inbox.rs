@@ -48,6 +48,14 @@ impl Inbox {
         }
     }
 
+    /// Later bytes arrive in `pages`. Returns those of the old ring.
+    pub fn replace_ring(&mut self, pages: Pages) -> Option<Pages> {
+        match self {
+            Self::Ring(ring) => Some(core::mem::replace(&mut ring.pages, pages)),
+            Self::Local { .. } => None,
+        }
+    }
+
     #[inline(always)]
     pub fn chunks(&mut self) -> Option<&mut Chunks> {
         match self {

@@ -237,8 +237,12 @@ impl Connection {
             let before = state.flow.inbound.consumed().wrapping_add(ahead.into());
             let mut source = None;
             if len != 0 && reading.kept.is_none() && !message.discard() {
+                let place = match reading.in_former {
+                    true => state.rings.find_in_former(reading.span),
+                    false => state.inbox.find(before, reading.span),
+                };
                 // Only a disconnect empties the inbox.
-                let (pages, pieces, found) = state.inbox.find(before, reading.span).ok_or(EPIPE)?;
+                let (pages, pieces, found) = place.ok_or(EPIPE)?;
                 (source, len) = (Some((pages.clone(), pieces)), found);
             }
             if message.peek() {

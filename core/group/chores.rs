@@ -4,20 +4,19 @@
 
 use super::{traffic::Lane, Group, Status};
 use crate::{
-    clc::Options,
     core::{ports, Registry},
     ib::Port,
-    llc::{self, Chore, LinkEnd, LinkId, PerLink, Standing},
+    llc::{self, Chore, LinkEnd, LinkId, PerLink},
     sys::{self, Job, Pages, Worker},
     wire::{Gid, Instant, Role, Version},
 };
 use kernel::{
     prelude::*,
-    sync::{atomic::Relaxed, Arc},
+    sync::Arc,
     time::{delay::fsleep, Delta},
 };
 
-/// The C module never repeats a cursor update, and its DELETE LINK can overtake one on the old link.
+/// How long a link stays open for messages that the peer's DELETE LINK may have overtaken.
 const LAST_MESSAGES_MS: i64 = 200;
 
 impl Worker for Group {
@@ -32,13 +31,19 @@ impl Worker for Group {
         if this.state.lock().next_tick <= sys::now() {
             this.tick(sys::now());
         }
+        this.sweep_if_due();
         // A chore's outcome queues the job again if another is due.
         let (lives, chore) = {
             let state = this.state.lock();
             let lives =
                 state.assets.down.is_none() && !this.has_idled(state.seats, state.last_used);
             if lives {
-                this.run_at(state.next_tick);
+                this.run_at(
+                    state
+                        .next_sweep
+                        .unwrap_or(state.next_tick)
+                        .min(state.next_tick),
+                );
             }
             (
                 lives,
@@ -81,32 +86,11 @@ impl Group {
 
     fn tick(self: &Arc<Self>, now: Instant) {
         let pulses = PerLink(LinkId::ALL.map(|id| self.link(id).pulse()));
-        let extent = {
-            let mut state = self.state.lock();
-            state.next_tick = now.after(llc::TICK_MS);
-            self.steer(&mut state, |control, hands, _| {
-                control.tick(now, pulses, hands)
-            });
-            state.seats = state.seats.saturating_sub(state.assets.pool.expire(now));
-            state.assets.pool.extent()
-        };
-        let mut first = 0;
-        loop {
-            let mut state = self.state.lock();
-            let Some(index) = (first..extent).find(|&index| state.assets.pool.is_retired(index))
-            else {
-                return;
-            };
-            first = index.saturating_add(1);
-            let mut is_gone = false;
-            self.steer(&mut state, |control, hands, _| {
-                control.retire_rmb(index, hands);
-                is_gone = control.standing(index) == Standing::Gone;
-            });
-            let slot = is_gone.then(|| state.assets.pool.take(index));
-            drop(state);
-            drop(slot);
-        }
+        let mut state = self.state.lock();
+        (state.next_tick, state.next_sweep) = (now.after(llc::TICK_MS), Some(now));
+        self.steer(&mut state, |control, hands, _| {
+            control.tick(now, pulses, hands)
+        });
     }
 
     fn carry_out(self: &Arc<Self>, chore: Chore) {
@@ -158,7 +142,8 @@ impl Group {
     fn close_link(self: &Arc<Self>, id: LinkId) {
         let may_be_needed = {
             let state = self.state.lock();
-            state.terms.options == Options::NONE && state.assets.pool.load(id) != 0
+            let control = state.control.as_ref();
+            control.is_some_and(|it| it.may_bring_more(id)) && state.assets.tenants.load(id) != 0
         };
         if may_be_needed {
             fsleep(Delta::from_millis(LAST_MESSAGES_MS));
@@ -198,10 +183,7 @@ impl Group {
                 .at(index)
                 .map(|it| it.rmb.pages.clone());
             let Some(pages) = pages else { continue };
-            let region = self.link(id).region(&pages)?.ok_or(ENOLINK)?;
-            if region.needs_sync {
-                self.needs_sync.store(true, Relaxed);
-            }
+            let region = self.region(id, &pages)?.ok_or(ENOLINK)?;
             let state = &mut *self.state.lock();
             if let (Some(control), Some(slot)) = (&mut state.control, state.assets.pool.at(index)) {
                 control.set_key(index, id, region.rkey);

@@ -5,7 +5,7 @@
 use super::{Group, GroupKey};
 use crate::{
     clc::Terms,
-    core::{rmb_pool::Tenant, settings::BufferType},
+    core::settings::BufferType,
     ib::Port,
     llc::{LinkFacts, LinkId, Symmetry},
     sys,
@@ -47,14 +47,12 @@ impl Group {
                 .as_ref()
                 .map_or(Symmetry::Single, |it| it.symmetry()),
             buffer_type: self.settings.buffer_type,
-            connections: 0,
+            connections: state.assets.tenants.count() as u32,
             bytes_in_use: 0,
             bytes_cached: 0,
         };
         for slot in state.assets.pool.iter() {
-            let is_used = matches!(slot.tenant, Tenant::Reserved | Tenant::Connection(_));
-            info.connections = info.connections.saturating_add(is_used.into());
-            let bytes = if is_used {
+            let bytes = if slot.is_taken() {
                 &mut info.bytes_in_use
             } else {
                 &mut info.bytes_cached
@@ -76,7 +74,7 @@ impl Group {
             uid: self.id.wrapping_add(control.facts(id).number.into()),
             port,
             is_up: control.is_up(id),
-            connections: state.assets.pool.load(id) as u32,
+            connections: state.assets.tenants.load(id) as u32,
         })
     }
 
@@ -97,7 +95,7 @@ impl Group {
             let state = self.state.lock();
             (
                 state.control.as_ref().map(|it| *it.facts(id)),
-                state.assets.pool.load(id),
+                state.assets.tenants.load(id),
             )
         };
         self.trace_link_down(id);

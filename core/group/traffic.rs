@@ -5,7 +5,7 @@
 use super::Group;
 use crate::{
     cdc::{Bundle, Delivery, Packet},
-    core::{rmb_pool::index_of, Connection},
+    core::{tenants::index_of, Connection},
     ib::{Link, LinkEvents},
     llc::{LinkId, Receipt},
     sys::Drain,
@@ -29,7 +29,7 @@ impl Lane {
     #[inline]
     fn connection(&self, token: u32) -> Option<Arc<Connection>> {
         let state = self.group.state.lock();
-        let (tenant, connection) = state.assets.pool.tenant(index_of(token))?;
+        let (tenant, connection) = state.assets.tenants.tenant(index_of(token))?;
         (tenant == token).then(|| connection.clone())
     }
 
@@ -81,7 +81,7 @@ impl Group {
         let state = self.state.lock();
         state
             .assets
-            .pool
+            .tenants
             .tenant(index)
             .map(|(_, connection)| connection.clone())
     }

@@ -7,12 +7,13 @@ use super::{
     host::Host,
 };
 use crate::{
+    cdc::Sizes,
     clc::{self, Buffer, BufferSize, Grant, Options, Proposal, RdmaBuffer, Reason, Terms},
     core::{
         group::{Group, GroupKey, Status},
         groups::Placement,
         ports,
-        seat::{Lease, Seat},
+        seat::Seat,
         stats,
         transport::{Inlet, Outlet, RdmaInlet, RdmaOutlet},
         Connection, Mode, Waiter,
@@ -79,6 +80,8 @@ fn end_of(buffer: &RdmaBuffer) -> LinkEnd {
 pub struct RdmaRoute {
     group: Arc<Group>,
     token: u32,
+    /// Our RMB's place in the group.
+    rmb: usize,
     /// A server picks its link as late as it can.
     link: Option<LinkId>,
     /// At first contact.
@@ -95,6 +98,7 @@ impl RdmaRoute {
         Self {
             group: seat.group.clone(),
             token: 0,
+            rmb: 0,
             link,
             founding: None,
         }
@@ -117,9 +121,12 @@ impl RdmaRoute {
 
     /// Fills in how the peer reaches `ours`, if it may be told yet. If not, `waiter` will be woken.
     pub fn address(&self, ours: &mut RdmaBuffer, waiter: &Arc<dyn Waiter>) -> Result<bool, Reason> {
-        let Some((end, rkey)) = Lease::address(&self.group, self.token, self.link, waiter)? else {
+        let mut state = self.group.state.lock();
+        let Some((link, facts, rkey)) = state.key(self.rmb, self.link, waiter)? else {
             return Ok(false);
         };
+        let end = facts.ours;
+        state.assets.tenants.set_link(self.token, Some(link));
         (ours.port, ours.queue_pair, ours.psn) = (end.port, end.queue_pair, end.psn);
         (ours.mtu, ours.rkey) = (ours.mtu.min(end.mtu), rkey);
         Ok(true)
@@ -171,7 +178,12 @@ impl RdmaRoute {
         if !self.founds_link() {
             terms.options = self.group.state.lock().terms.options;
         }
-        let wanted = wanted_size(host, BufferSize::MAX_RDMA);
+        let is_elastic = terms.options.has(Options::ELASTIC_RINGS);
+        let adapts = is_elastic && !host.settings().fixes_ring(host.sock);
+        let wanted = match adapts {
+            true => BufferSize::at_least(Sizes::STANDARD.least, BufferSize::MAX_RDMA),
+            false => wanted_size(host, BufferSize::MAX_RDMA),
+        };
         let (lease, is_cached) = seat.furnish(wanted)?;
         let (token, size) = (lease.room.token, lease.room.size);
         stats::count_ring(host.sock, Mode::Rdma, is_cached, size != wanted);
@@ -194,11 +206,20 @@ impl RdmaRoute {
             size.bytes(),
         )
         .map_err(|_| Reason::MEMORY)?;
+        if is_elastic {
+            connection.allow_resizing(adapts);
+        }
+        (self.token, self.rmb) = (token, lease.room.index);
         connection.listen_on(Inlet::Rdma(RdmaInlet::new(lease)));
-        self.token = token;
-        let housed = Lease::house(&self.group, token, &connection);
+        let housed = self
+            .group
+            .state
+            .lock()
+            .assets
+            .tenants
+            .house(token, &connection);
         let endpoint = Endpoint::new(connection, Grant { terms, buffer }, Route::Rdma(self));
-        housed.map(|()| endpoint)
+        housed.map(|()| endpoint).ok_or(Reason::NO_ACTIVE_LINK)
     }
 }
 
@@ -270,7 +291,7 @@ pub fn follow(host: &Host<'_>, theirs: &RdmaBuffer, mut terms: Terms) -> Result<
         let other = ports::beside(host.registry, &port, version, None);
         terms.other_port = other.map(|other| other.source.gid);
     }
-    let seat = groups.found(Group::new(key, *peer, &terms, host.settings()))?;
+    let seat = groups.found(key, peer, &terms, host.settings())?;
     let mut route = RdmaRoute::first(&seat);
     route.founding = Some(Founding { gateway });
     route.group.open(port)?;

@@ -4,9 +4,9 @@
 
 use super::{Rerouted, Sent};
 use crate::{
-    cdc::{Flow, Packet, Receiver, Record, Sender, Verdict},
+    cdc::{Flow, Offer, Packet, Receiver, Record, Sender, Verdict},
     clc::Options,
-    core::{group::Group, rmb_pool::index_of, seat::Lease, send_queue::SendQueue},
+    core::{group::Group, seat::Lease, send_queue::SendQueue, tenants::index_of},
     ib::Notice,
     llc::{LinkId, PeerRef, RemoteKey, Way},
     sys::ib,
@@ -150,6 +150,15 @@ impl RdmaOutlet {
         };
         requests.add_record(len, Group::tag(token, delivery))?;
         Ok(Some(notice))
+    }
+
+    /// Writes to the offered ring from now on, and returns whether it can.
+    pub fn aim_at(&mut self, lease: &Lease, offer: &Offer) -> bool {
+        let way = self.key.and_then(|_| lease.way_to(offer, self.link));
+        if let Some((rmb, key)) = way {
+            (self.rmb, self.offset, self.key) = (rmb, 0, Some(key));
+        }
+        way.is_some()
     }
 
     pub(super) fn reroute(&mut self, lease: &Lease, flow: &mut Flow) -> Rerouted {

@@ -28,6 +28,15 @@ where
         self.advance(driver);
     }
 
+    /// Whether a link that is due for [`crate::llc::Chore::Close`] may yet bring a message that
+    /// nothing would replace.
+    ///
+    /// The C module's DELETE LINK can overtake a cursor update, which it never repeats. A peer that
+    /// sends key notices stops its queue pair first, and a link that has failed brings nothing.
+    pub fn may_bring_more(&self, link: LinkId) -> bool {
+        self.links[link].peer_asked && !self.charter.key_notices
+    }
+
     /// Stops using a link. Without another, that ends the group.
     pub(super) fn give_up(&mut self, link: LinkId, driver: &mut impl Driver) {
         if self.phase == Phase::Down || !self.is_live(link) {
@@ -81,6 +90,9 @@ where
         };
         let named = self.links.numbered(number);
         let named = named.filter(|&id| self.links[id].state != State::Free);
+        if let Some(link) = named.filter(|&id| !reply && self.is_up(id)) {
+            self.links[link].peer_asked = true;
+        }
         match (named, reply, self.is_server()) {
             (Some(link), true, true) => {
                 let farewell = &mut self.links[link].farewell;

@@ -9,6 +9,9 @@ use crate::{
 };
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 
+/// The device only writes to a region, but our zeroing must reach a bounce buffer too.
+const BOTH_WAYS: raw::dma_data_direction = raw::DMA_BIDIRECTIONAL;
+
 /// A protection domain. Dropping it sleeps.
 ///
 /// # Invariants
@@ -160,7 +163,7 @@ impl Region {
         for piece in pages.pieces() {
             let (len, piece) = piece.map(|piece| (piece.len(), piece))?;
             // SAFETY: The region holds the domain, and drops its mappings after it has deregistered.
-            let mapping = unsafe { Mapping::new(domain, piece, 0, len, raw::DMA_FROM_DEVICE) }?;
+            let mapping = unsafe { Mapping::new(domain, piece, 0, len, BOTH_WAYS) }?;
             mappings.push(mapping, GFP_KERNEL)?;
         }
         let (pieces, count) = (mappings.len(), pages.len().div_ceil(PAGE_SIZE as u32));

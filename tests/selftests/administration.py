@@ -33,7 +33,7 @@ from harness import errno_of, main, new_socket, read_exactly, ready
 from mirror import mirror
 from mock_peer import MockServer, assert_dropped, decline, listener_for_mocks, mock_client
 from netlink import GENERAL, attribute, number
-from outcome import Mode, Reason, assert_reason, connected, extensions, info
+from outcome import FIXED_RINGS, Mode, Reason, assert_reason, connected, extensions, info
 from probes import eventually
 from sock_diag import (
     ACTIVE,
@@ -67,9 +67,10 @@ def memory():
 
 
 def fresh_pair(net):
-    """No byte has crossed it."""
-    listener = net.listener()
-    return net.connect(listener), net.accept(listener)
+    """No byte has crossed it, and its rings keep their size."""
+    with sysctls.changed(ece_mask=sysctls.read("ece_mask") & FIXED_RINGS):
+        listener = net.listener()
+        return net.connect(listener), net.accept(listener)
 
 
 def fill(sock, peer):

@@ -11,7 +11,7 @@ import sysctls
 from general_family import R_GROUPS, R_LINKS, growth, nests, statistics
 from harness import main, read_exactly
 from netlink import number
-from outcome import Mode, connected, info
+from outcome import FIXED_RINGS, Mode, connected, info
 from probes import eventually
 from streams import exchange
 from sysctls import ip
@@ -53,7 +53,7 @@ def scattered_rings():
 
 def test_buffer_type_1_scatters_the_rings(net):
     for kind, scattered in [(1, 2), (2, 0), (0, 0)]:
-        with new_groups_with(smcr_buf_type=kind):
+        with new_groups_with(smcr_buf_type=kind, ece_mask=FIXED_RINGS):
             ends = net.pair()
         exchange(ends, 200_003)
         assert [number(group[BUFFER_TYPE]) for group in nests(R_GROUPS)] == [kind] * 2
@@ -65,13 +65,14 @@ def test_without_large_blocks_type_0_shrinks_a_ring_and_type_2_scatters_it(net):
     faults = Path("/sys/kernel/debug/fail_page_alloc")
     settings = {"min-order": 4, "ignore-gfp-wait": 0, "verbose": 0, "times": -1, "probability": 100}
     for kind, shrunk, scattered in [(2, 0, 2), (0, 2, 0)]:
-        with new_groups_with(smcr_buf_type=kind):
+        with new_groups_with(smcr_buf_type=kind, ece_mask=FIXED_RINGS):
             _founders, before = net.pair(), statistics()
         usual = {name: (faults / name).read_text() for name in settings if name != "times"}
         try:
             for name, value in settings.items():
                 (faults / name).write_text(str(value))
-            ends = net.pair()
+            with sysctls.changed(ece_mask=FIXED_RINGS):
+                ends = net.pair()
         finally:
             for name, value in usual.items():
                 (faults / name).write_text(value)

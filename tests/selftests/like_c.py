@@ -17,9 +17,11 @@ import scenarios_general
 import scenarios_pnet
 import scenarios_sockets
 import scenarios_sysctls
+import sysctls
 from eid_table import ADD, entry, request
 from general_family import DISABLE_SEID
 from harness import Net, errno_of, passes, report
+from outcome import FIXED_RINGS
 
 # On soft-RoCE the C module takes the first GID of lo, whatever the connection's address is.
 HOST = "127.0.0.1"
@@ -72,6 +74,8 @@ def main():
     }
     # Earlier programs leave link groups behind.
     subprocess.check_call("rmmod smc_rs && smc-load", shell=True)
+    # The C module's rings keep their size.
+    sysctls.write("ece_mask", FIXED_RINGS)
     ours = transcripts(scenarios.values())
     load_c_module()
     theirs = transcripts(scenarios.values())

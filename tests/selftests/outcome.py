@@ -10,6 +10,9 @@ from harness import read_exactly
 
 INFO = struct.Struct("=III")
 TCPI_BYTES_RECEIVED = struct.Struct("=128xQ")
+ELASTIC_RINGS = 0x100
+# An `ece_mask` with every other extension.
+FIXED_RINGS = 0xFFFF & ~ELASTIC_RINGS
 
 
 class Mode(IntEnum):

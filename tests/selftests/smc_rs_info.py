@@ -10,13 +10,13 @@ import subprocess
 
 from carrier import SMC_RS_INFO, SOL_SMC
 from harness import errno_of, main
-from outcome import Info, Mode, Reason, connected, extensions, info
+from outcome import ELASTIC_RINGS, Info, Mode, Reason, connected, extensions, info
 from sysctls import changed, new_namespace, read, write
 
 MODE = Mode.R if os.environ["SMC_TRANSPORT"] == "r" else Mode.D
 INFO = struct.Struct("=5I")
 VENDOR_ID, KEY_NOTICES, URGENT_ECHO, BUNDLES = 0x025253, 1, 2, 4
-EXTENSIONS = KEY_NOTICES | URGENT_ECHO | BUNDLES if MODE == Mode.R else URGENT_ECHO
+EXTENSIONS = KEY_NOTICES | URGENT_ECHO | BUNDLES | ELASTIC_RINGS if MODE == Mode.R else URGENT_ECHO
 UNTOUCHED = b"\xa5"
 ROOM = 64
 libc = ctypes.CDLL(None, use_errno=True)

@@ -41,7 +41,7 @@ def test_ss_describes_a_connection(net):
     read_exactly(server, 2000)
     port, me = listener.getsockname()[1], Path("/proc/self/comm").read_text().strip()
     common = {"state": "established", "transport": "SMC-R", "rdma_device": "rxe0", "reason": None}
-    common |= {"local_address": net.host, "peer_address": net.host, "receive_buffer": 65536}
+    common |= {"local_address": net.host, "peer_address": net.host, "receive_buffer": 16384}
     common |= {"processes": [{"pid": os.getpid(), "command": me}], "uid": 0}
     assert_has(entry_of(client), **common, bytes_sent=5000, bytes_received=0)
     assert_has(entry_of(server), **common, bytes_received=5000, bytes_unread=3000)
@@ -50,7 +50,7 @@ def test_ss_describes_a_connection(net):
     heading, first, *rest = map(str.split, smcctl("ss", "-p", port).splitlines())
     assert heading[:5] == ["STATE", "LOCAL", "PEER", "PROCESS", "TRANSPORT"] and len(rest) == 2
     assert first[:5] == ["listening", f"{net.host}:{port}", "-", f"{me}/{os.getpid()}", "-"]
-    assert any(row[4:7] == ["SMC-R", "0", "4.9K"] and row[8] == "2.9K/64K" for row in rest), rest
+    assert any(row[4:7] == ["SMC-R", "0", "4.9K"] and row[8] == "2.9K/16K" for row in rest), rest
     for typed, count in [("SMC-R", 2), ("smcr", 2), ("Smc-D", 0), ("tcp", 0)]:
         assert len(listing("SS", "--port", port, "--transport", typed)) == count
 
@@ -116,7 +116,7 @@ def test_stats_count_in_every_format(net):
     assert_has(grown, client_connections=1, server_connections=1, sends=1)
     assert_has(grown, sent_bytes=12345, received_bytes=12345)
     assert after["transports"]["SMC-D"] == before["transports"]["SMC-D"]
-    assert after["memory"]["in_use_bytes"] >= 2 * 65536
+    assert after["memory"]["in_use_bytes"] >= 2 * 16384
 
     lines = smcctl("stats", "--prometheus").splitlines()
     samples = [PROMETHEUS_SAMPLE.fullmatch(line).groups() for line in lines if line[0] != "#"]

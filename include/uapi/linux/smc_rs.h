@@ -33,6 +33,7 @@ struct smc_rs_info {
 #define SMC_RS_ECE_KEY_NOTICES	0x1	/* SMC-R: no rkey round trip in connect or close */
 #define SMC_RS_ECE_URGENT_ECHO	0x2	/* the bytes behind an urgent one follow at once */
 #define SMC_RS_ECE_BUNDLES	0x4	/* SMC-R: one send for short writes and their cursors */
+#define SMC_RS_ECE_ELASTIC_RINGS 0x100	/* SMC-R: rings grow and shrink with the stream */
 
 /* The values of SMC_DIAG_MODE_* in linux/smc_diag.h. A socket is TCP until it has negotiated. */
 #define SMC_RS_MODE_SMCR	0
@@ -46,6 +47,9 @@ struct smc_rs_info {
 #define SMC_RS_REASON_BAD_CURSOR	0x7f040000
 #define SMC_RS_REASON_LINK_LOST		0x7f050000
 #define SMC_RS_REASON_FAILOVER		0x7f070000
+
+/* A decline code of our own: there are too many link groups, with this peer or in all. */
+#define SMC_RS_REASON_LINK_GROUP_LIMIT	0x7f200000
 
 /* The socket was asked for as TCP, and its port is not in the sysctl net.smc.adopt_ports. */
 #define SMC_RS_REASON_PORT_NOT_ENABLED	0x7f060000

@@ -430,6 +430,7 @@ fn both_formats_have_their_layout() {
         producer,
         consumer,
         flags,
+        ..
     } = packet.message;
     assert_eq!(
         (packet.sequence, packet.token, flags),

@@ -411,3 +411,37 @@ fn a_symmetric_link_replaces_one_that_shares_a_port() {
     end.close(B);
     end.expect([(A, text(4, 0x20, "02 00050000"))]);
 }
+
+#[test]
+fn only_a_working_link_that_a_plain_peer_deletes_may_bring_more() {
+    for role in [Client, Server] {
+        for (key_notices, has_failed) in [(false, false), (false, true), (true, false)] {
+            let mut end = End::symmetric(Charter {
+                key_notices,
+                ..charter(role, V2)
+            });
+            if has_failed {
+                end.lose_link(B);
+            }
+            end.hear(A, lost_link(2));
+            assert_eq!(end.control.chore(), Some(Chore::Close(B)));
+            assert_eq!(end.control.may_bring_more(B), !key_notices && !has_failed);
+        }
+    }
+}
+
+#[test]
+fn an_offered_ring_needs_a_key_on_the_link_that_would_write_to_it() {
+    let mut end = End::symmetric(charter(Client, V2));
+    let mut key = |number, rkey, link| {
+        let way = end.control.learn_offer(number, rkey, link);
+        way.map(|(_, key)| key.rkey)
+    };
+    assert_eq!(key(1, 0x333, A), Some(0x333));
+    assert_eq!(
+        [key(1, 0x333, B), key(0, 0x333, A), key(9, 0x333, A)],
+        [None; 3]
+    );
+    end.lose_link(B);
+    assert_eq!(end.control.learn_offer(2, 0x444, B), None);
+}

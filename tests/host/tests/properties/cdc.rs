@@ -113,6 +113,7 @@ impl Run {
             producer: cursor(produced, size),
             consumer: cursor(consumed, peer_size),
             flags,
+            resize: 0,
         }
     }
 

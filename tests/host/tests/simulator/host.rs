@@ -4,6 +4,7 @@
 
 mod chores;
 mod handshake;
+mod rings;
 mod rmbs;
 mod stream;
 mod streams;
@@ -153,6 +154,7 @@ impl Host {
         let now = env.clock.instant();
         self.drive(env, |control, wiring| control.tick(now, pulses, wiring));
         self.continue_handshakes(env);
+        self.review_rings(env);
         self.retire_rmbs(env);
     }
 

@@ -56,7 +56,12 @@ impl Plan {
         let mild = Weather::Survivable;
         Plan {
             dialect,
-            options: [(); 2].map(|()| Options(clock.pick(&[0, 1, 2, 3, 4, 7, 7, 7, 7, 7]))),
+            options: [(); 2].map(|()| {
+                Options(
+                    clock.pick(&[0, 1, 2, 3, 4, 7, 7, 7, 7, 7])
+                        | clock.pick(&[0, 0x100, 0x100, 0x100]),
+                )
+            }),
             max_links: if dialect == Dialect::V2_1 && clock.one_in(20) {
                 1
             } else {

@@ -2,6 +2,7 @@
 
 //! The RMBs' memory: it is made, used, cached, used again and retired.
 
+use super::rings::SIZES;
 use super::Host;
 use crate::clock::{trace, Micros};
 use crate::fabric::{QpId, Write};
@@ -15,13 +16,15 @@ pub const RING: u32 = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Use {
     Connection(usize),
+    /// Replaced, but still being read.
+    Former,
     CachedUntil(Micros),
     Retiring,
 }
 
 pub struct Rmb {
     pub keys: PerLink<Option<u32>>,
-    pub ring: [u8; RING as usize],
+    pub ring: [u8; SIZES.most as usize],
     usage: Use,
 }
 
@@ -50,7 +53,7 @@ impl Host {
         );
         self.rmbs[index] = Some(Rmb {
             keys,
-            ring: [0; RING as usize],
+            ring: [0; SIZES.most as usize],
             usage,
         });
         self.drive(env, |control, wiring| control.add_rmb(index, keys, wiring));
@@ -59,6 +62,11 @@ impl Host {
 
     pub(super) fn rmb(&mut self, index: usize) -> &mut Rmb {
         self.rmbs[index].as_mut().unwrap()
+    }
+
+    /// The peer has promised to write to it no more.
+    pub(super) fn close_rmb(&mut self, index: usize) {
+        self.rmb(index).usage = Use::Former;
     }
 
     /// It is kept only if the peer is known to write to it no more.

@@ -2,6 +2,7 @@
 
 //! One end of a connection: the program, which checks every byte, and the CDC state under it.
 
+use super::rings::{Spare, SIZES};
 use super::rmbs::RING;
 use crate::clock::{trace, Happening, Micros, Side, SECOND};
 use crate::fabric::{QpId, Tag, Work, Write};
@@ -18,16 +19,20 @@ const MOST_PACKETS: u32 = 3;
 /// How long a message that a validation has named may stay missing.
 const DOUBT_TIME: Micros = 10 * SECOND;
 
+/// The present ring and the one that it has replaced.
+pub type Rings<'a> = [&'a mut [u8]; 2];
+
 pub struct Stream {
     connection: usize,
     side: Side,
     script: Script,
     pub rmb: usize,
+    pub spare: Option<Spare>,
     pub peer_rmb: Option<PeerRef>,
     pub link: LinkId,
     /// `None` while it has nowhere to write.
     pub route: Option<(QpId, RemoteKey)>,
-    flow: Flow,
+    pub flow: Flow,
     sender: Sender,
     receiver: Receiver<LinkId>,
     /// The bytes before this have left the send queue.
@@ -59,11 +64,15 @@ impl Stream {
         if options.has(Options::URGENT_ECHO) {
             flow.echo_urgent();
         }
+        if options.has(Options::ELASTIC_RINGS) {
+            flow.allow_resizing(SIZES, connection % 8 != 7);
+        }
         Stream {
             connection,
             side,
             script: env.scripts[connection].clone(),
             rmb,
+            spare: None,
             peer_rmb: None,
             link,
             route: None,
@@ -100,8 +109,8 @@ impl Stream {
     }
 
     /// The program makes its next calls.
-    pub fn run_program(&mut self, ring: &mut [u8], env: &mut Env) {
-        let is_busy = self.read(ring, env) | self.write(env);
+    pub fn run_program(&mut self, rings: Rings<'_>, env: &mut Env) {
+        let is_busy = self.read(rings, env) | self.write(env);
         let has_written = self.flow.outbound.written() == self.script.lengths[self.side];
         let has_read = self.flow.peer_ended() && self.flow.inbound.unread() == 0;
         match self.script.ending {
@@ -139,7 +148,7 @@ impl Stream {
         self.is_closed = true;
     }
 
-    fn read(&mut self, ring: &[u8], env: &mut Env) -> bool {
+    fn read(&mut self, rings: Rings<'_>, env: &mut Env) -> bool {
         let (peer, inline, inbound) = (1 - self.side, self.script.inline, &mut self.flow.inbound);
         let reading = inbound.reading(0, 1 + env.clock.below(RING.into()) as u32, || inline);
         let start = inbound.received() - u64::from(inbound.unread()) + u64::from(reading.skipped);
@@ -150,6 +159,7 @@ impl Stream {
             );
         }
         assert!(start >= self.read, "a repeated byte");
+        let ring = &*rings[usize::from(reading.in_former)];
         let places = reading
             .span
             .pieces(0)
@@ -338,6 +348,10 @@ impl Stream {
         env.seen.note("a failover");
         env.seen
             .note_if(self.flow.is_final(), "a failover of a closed connection");
+        env.seen.note_if(
+            matches!(self.spare, Some(Spare::Offered(_))),
+            "a failover while a ring was replaced",
+        );
         let read = self.sender.switch(&mut self.flow);
         env.seen
             .note_if(read != 0, "bytes in doubt that the peer had read");

@@ -2,7 +2,8 @@
 
 //! Joins the streams to the group: their links, their RMBs and their completions.
 
-use super::stream::Stream;
+use super::rings::Spare;
+use super::stream::{Rings, Stream};
 use super::Host;
 use crate::clock::trace;
 use crate::world::Env;
@@ -18,29 +19,42 @@ impl Host {
     }
 
     /// Gives a stream an input, with its ring, and lets it send what is then due.
-    fn with_stream(
+    pub(super) fn with_stream(
         &mut self,
         connection: usize,
         env: &mut Env,
-        input: impl FnOnce(&mut Stream, &mut [u8], &mut Env),
+        input: impl FnOnce(&mut Stream, Rings<'_>, &mut Env),
     ) {
         let (Some(stream), Some(control)) = (self.streams.get_mut(&connection), &self.control)
         else {
             return;
         };
+        let former = stream.spare.map_or(stream.rmb, Spare::rmb);
+        let mut former = self.rmbs[former].as_ref().unwrap().ring;
         input(
             stream,
-            &mut self.rmbs[stream.rmb].as_mut().unwrap().ring,
+            [
+                &mut self.rmbs[stream.rmb].as_mut().unwrap().ring,
+                &mut former,
+            ],
             env,
         );
         if !control.is_up(stream.link) {
             stream.route = None;
         }
+        self.settle_rings(connection, env);
+        self.tend_ring(connection, env);
+        let stream = self.streams.get_mut(&connection).unwrap();
         stream.transmit(env);
         if stream.is_over() {
             trace!(env.clock, "{} connection {connection} is over", self.side);
             let (rmb, is_quiet) = (stream.rmb, !stream.is_severed());
-            self.streams.remove(&connection);
+            if let Some(spare) = self.streams.remove(&connection).unwrap().spare {
+                let is_offered = matches!(spare, Spare::Offered(_));
+                env.seen
+                    .note_if(is_offered, "a connection that ended with a ring on offer");
+                self.release_rmb(spare.rmb(), is_quiet, env);
+            }
             self.release_rmb(rmb, is_quiet, env);
         }
     }
@@ -107,7 +121,7 @@ impl Host {
 
     pub(super) fn stream_receive(&mut self, record: &Record, link: LinkId, env: &mut Env) {
         let connection = record.packet.token as usize;
-        self.with_stream(connection, env, |stream, ring, env| {
+        self.with_stream(connection, env, |stream, [ring, _], env| {
             stream.receive(record, link, ring, env)
         });
     }
