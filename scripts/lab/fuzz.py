@@ -70,11 +70,10 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def fuzz(target: str, seconds: int) -> Run:
+def fuzz(target: str, program: Path, seconds: int) -> Run:
     """libFuzzer's own limit is in wall time, so this one counts the CPU's."""
     log, findings = WORK / f"{target}.log", f"-artifact_prefix={WORK}/{target}-"
-    command = ["nice", "-n", "19", str(built(target, "fuzzing")), *FUZZER_OPTIONS, findings]
-    command.append(str(corpus(target)))
+    command = ["nice", "-n", "19", str(program), *FUZZER_OPTIONS, findings, str(corpus(target))]
     with log.open("w") as output, subprocess.Popen(tied_to_us(command), stderr=output) as fuzzer:
         used = 0.0
         try:
@@ -91,22 +90,22 @@ def fuzz(target: str, seconds: int) -> Run:
     return Run(used, int(executions), int(re.findall(r" cov: (\d+)", text)[-1]))
 
 
-def lines_covered(target: str) -> str:
+def lines_covered(target: str, program: Path) -> str:
     """Runs the corpus again, in a build that counts lines."""
-    program = built(target, "coverage", "RUSTFLAGS=-Cinstrument-coverage")
     raw, profile = WORK / f"{target}.profraw", WORK / f"{target}.profdata"
     build.quietly("env", f"LLVM_PROFILE_FILE={raw}", program, "-runs=0", corpus(target))
     build.quietly("llvm-profdata", "merge", raw, "-o", profile)
     data = [str(program), f"--instr-profile={profile}"]
     export = json.loads(subprocess.check_output(["llvm-cov", "export", "--summary-only", *data]))
     part = CHECKOUT / TARGETS[target]
-    files = {
-        file["filename"]: file["summary"]["lines"]
+    files = [
+        file["summary"]["lines"]
         for file in export["data"][0]["files"]
         if Path(file["filename"]).resolve().is_relative_to(part)
-    }
-    (WORK / f"{target}.lines").write_text(build.quietly("llvm-cov", "show", *data, *files))
-    covered, count = (sum(lines[key] for lines in files.values()) for key in ("covered", "count"))
+    ]
+    listing = build.quietly("llvm-cov", "show", *data, "--ignore-filename-regex=/registry/|rustc")
+    (WORK / f"{target}.lines").write_text(listing)
+    covered, count = (sum(lines[key] for lines in files) for key in ("covered", "count"))
     return f"{covered:,} of {count:,} in {part.name}/"
 
 
@@ -117,13 +116,18 @@ def main() -> int:
     args = parser.parse_args()
     os.environ.update(CARGO_HOME=str(CACHE / "cargo"), CXX="clang++")
     install_tool()
+    say("building the targets (about 3 min the first time)")
+    programs = {
+        target: (built(target, "fuzzing"), built(target, "coverage", "RUSTFLAGS=-Cinstrument-coverage"))
+        for target in args.only
+    }
     rows = [["Target", "CPU seconds", "Executions", "Edges", "Lines"]]
-    for target in args.only:
+    for target, (fuzzer, line_counter) in programs.items():
         say(f"fuzzing {target} for {args.seconds} s of CPU time; its log is {WORK}/{target}.log")
-        run = fuzz(target, args.seconds)
+        run = fuzz(target, fuzzer, args.seconds)
         figures = [f"{figure:,.0f}" for figure in (run.cpu_seconds, run.executions, run.edges)]
-        say(f"{target} found nothing in {figures[1]} executions and {figures[0]} s")
-        rows.append([target, *figures, lines_covered(target)])
+        rows.append([target, *figures, lines_covered(target, line_counter)])
+        say("{} found nothing: {} s, {} executions, {} edges, lines {}".format(*rows[-1]))
     print(table(rows))
     return 0
 
