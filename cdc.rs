@@ -24,7 +24,7 @@ pub use bundle::{BadBundle, Bundle, Record};
 pub use cursor::{Cursor, Span};
 pub use flow::{Flow, Phase, Reset};
 pub use inbound::{Inbound, UrgentByte};
-pub use message::{Header, Message, Packet};
+pub use message::{flag, Header, Message, Packet};
 pub use receiver::{Receiver, Verdict};
 pub use resize::{Answer, Offer, Sizes};
 pub use sender::{Delivery, Sender};

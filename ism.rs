@@ -10,8 +10,10 @@
 mod channel;
 mod event;
 mod group;
+mod groups;
 mod member;
 mod table;
+mod targets;
 mod vlan;
 
 pub use channel::{Channel, ConnectionInfo, Outlet, Owner};
@@ -19,7 +21,7 @@ pub use group::{GroupInfo, GroupKey};
 pub use member::Member;
 pub use vlan::VlanHold;
 
-use self::table::Table;
+use self::{group::Group, table::Table};
 use crate::{
     clc::{IsmId, Terms},
     sys::{self, dibs, Job, Worker},
@@ -94,13 +96,10 @@ impl Device {
         self.table.lock().groups.len()
     }
 
-    pub fn groups(&self) -> Result<KVec<GroupInfo>> {
-        let (table, mut listing) = (self.table.lock(), KVec::new());
-        for group in &table.groups {
-            let buffers = table.buffers.values();
-            let own = buffers.filter(|entry| entry.group == group.id);
-            let bytes = own.map(|entry| u64::from(entry.size.bytes())).sum();
-            listing.push(group.info(bytes), GFP_KERNEL)?;
+    pub fn groups(&self) -> Result<KVVec<GroupInfo>> {
+        let (table, mut listing) = (self.table.lock(), KVVec::new());
+        for group in table.groups.iter() {
+            listing.push(group.info(), GFP_KERNEL)?;
         }
         Ok(listing)
     }
@@ -112,10 +111,15 @@ impl Device {
         }
     }
 
-    /// Ends a group that the peer doesn't know, and so needs no word of.
+    /// The peer says that it doesn't know the group. Anyone who can reach a listener may say that in
+    /// its name, so a connection ends only if the peer's buffer is really gone.
     pub fn disown_group(self: &Arc<Self>, id: u32) {
-        self.table.lock().end_groups(|group| group.id == id);
-        self.run_soon();
+        let table = &mut *self.table.lock();
+        table.change_group(id, Group::close);
+        if !self.is_loopback() {
+            table.doom_orphans(id, &self.dibs);
+            self.run_soon();
+        }
     }
 
     /// Ends every group, tells the peers, and makes every buffer's owner give it up. Sleeps.
@@ -127,13 +131,11 @@ impl Device {
     }
 
     fn evict_doomed(&self) {
-        let next = || {
-            let mut table = self.table.lock();
-            let tenant = table.buffers.values_mut().find_map(|e| e.take_doomed());
-            tenant
-        };
-        while let Some(tenant) = next() {
+        let next = |from| self.table.lock().take_doomed(from);
+        let mut from = 0;
+        while let Some((token, tenant)) = next(from) {
             tenant.evict();
+            from = token;
         }
     }
 
@@ -166,6 +168,8 @@ impl Worker for Device {
                 this.set_alarm(&mut table, next);
             }
         }
-        this.evict_doomed();
+        if core::mem::take(&mut this.table.lock().has_doomed) {
+            this.evict_doomed();
+        }
     }
 }

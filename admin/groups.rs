@@ -64,7 +64,7 @@ fn write_ism_group(
 
 pub fn of_ism(request: &Request<'_>, replies: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
-    let mut list = |device: &IsmId, pnet_id, groups: KVec<ism::GroupInfo>| {
+    let mut list = |device: &IsmId, pnet_id, groups: &[ism::GroupInfo]| {
         let visible = |group: &&ism::GroupInfo| may_see(request.net(), group.key.namespace);
         groups.iter().filter(visible).try_for_each(|group| {
             let write = |nest: &mut Message<'_>| write_ism_group(nest, device, pnet_id, group);
@@ -72,11 +72,11 @@ pub fn of_ism(request: &Request<'_>, replies: &mut Replies) -> Result {
         })
     };
     if let Some(device) = &registry.local {
-        list(&device.id, None, device.groups(&registry)?)?;
+        list(&device.id, None, &device.groups(&registry)?)?;
     }
     for device in registry.ism.devices.iter() {
         let pnet_id = registry.pnet.of_ism(&device.dibs);
-        list(&device.id, pnet_id, device.groups()?)?;
+        list(&device.id, pnet_id, &device.groups()?)?;
     }
     Ok(())
 }

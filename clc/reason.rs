@@ -69,13 +69,11 @@ reasons! {
     LINK_LOST = 0x7f05_0000: "the link was lost",
     FAILOVER = 0x7f07_0000: "bytes were lost as the connection moved to another link",
 
-    // Its own too, but a Decline does carry it.
-    LINK_GROUP_LIMIT = 0x7f20_0000: "too many link groups, with this peer or in all",
-
     // Also this module's own. The SYN offers no SMC then.
     PORT_NOT_ENABLED = 0x7f06_0000: "the port is not among those enabled",
     TOO_MANY_HANDSHAKES = 0x7f08_0000: "the listener has too many handshakes pending",
 
     // This module's own too, and a Decline carries them.
     MEMORY_LIMIT = 0x7f10_0000: "the host's buffers have reached their limit",
+    LINK_GROUP_LIMIT = 0x7f11_0000: "too many link groups, with this peer or in all",
 }

@@ -2,18 +2,21 @@
 
 //! A connection's pair of DMBs: its own, and the peer's.
 
-use super::{Device, Member};
+use super::{group::Group, table::Table, targets::Target, Device, Member};
 use crate::{
     budget,
-    cdc::{Header, Message},
+    cdc::{flag, Header, Message},
     clc::{BufferSize, IsmBuffer},
     sys::{
-        dibs::{Dmb, Remote, Watch},
+        dibs::{self, Dmb, Remote, Watch},
         Drain, Pages,
     },
-    wire::Gid,
+    wire::{Gid, Role},
 };
 use kernel::{prelude::*, rbtree::RBTreeNode, sync::Arc};
+
+/// ISM hardware is told an offset in the low bits of the token, below one that asks for a signal.
+const OFFSET_BITS: u32 = 23;
 
 pub trait Owner: Send + Sync {
     /// The device, the peer or the link group is gone, and the channel must be dropped. May sleep.
@@ -24,19 +27,64 @@ pub trait Owner: Send + Sync {
 pub(super) struct Entry {
     tenant: Option<Tenant>,
     dmb: Arc<Dmb>,
-    pub(super) size: BufferSize,
+    size: BufferSize,
     pub(super) group: u32,
     /// The link group that the peer has put the connection in.
     pub(super) peer_group: Option<u32>,
-    /// Its owner has to give it up.
+    /// Its owner has to give it up, as when its group has ended.
     pub(super) doomed: bool,
-    /// A local peer has attached it, and no second one may.
-    claimed: bool,
+    role: Role,
+    /// On the loopback, the token of the only buffer whose owner may write here.
+    partner: Option<u64>,
+    /// On hardware, where its owner writes.
+    target: Option<Arc<Target>>,
 }
 
-impl Entry {
-    pub(super) fn take_doomed(&mut self) -> Option<Tenant> {
-        self.tenant.take_if(|_| self.doomed)
+impl Table {
+    /// The first owner, from the token `from` on, that has to give its buffer up.
+    pub(super) fn take_doomed(&mut self, from: u64) -> Option<(u64, Tenant)> {
+        let mut cursor = self.buffers.cursor_lower_bound_mut(&from)?;
+        loop {
+            let (&token, entry) = cursor.current_mut();
+            let doomed = entry.doomed || self.groups.get(entry.group).is_none_or(Group::has_ended);
+            if let Some(tenant) = entry.tenant.take_if(|_| doomed) {
+                return Some((token, tenant));
+            }
+            cursor = cursor.move_next()?;
+        }
+    }
+
+    /// Dooms the buffers in a group whose peers' buffers can't be written any more.
+    pub(super) fn doom_orphans(&mut self, group: u32, device: &Arc<dibs::Device>) {
+        let is_gone = |target: &Target| {
+            // The header's first word never changes.
+            let ([kind, ..], peer) = (Header::encode(&Message::default()), &target.grant);
+            let remote = device.remote(peer.token, peer.element);
+            target.is_spent()
+                || remote
+                    .and_then(|it| it.signal(target.start(), &[kind]))
+                    .is_err()
+        };
+        for entry in self.buffers.values_mut().filter(|it| it.group == group) {
+            entry.doomed |= entry.target.as_deref().is_some_and(is_gone);
+            self.has_doomed |= entry.doomed;
+        }
+    }
+
+    /// Pairs two of the loopback's buffers. Tokens are no secret once a connection exists, so a
+    /// client gets only a server's buffer that is still free, and a server only that client's.
+    fn pair(&mut self, token: u64, peer: &IsmBuffer) -> Result<Arc<Dmb>> {
+        let role = self.buffers.get(&token).ok_or(ENOLINK)?.role;
+        let theirs = self.buffers.get_mut(&peer.token).ok_or(EINVAL)?;
+        let expected = (role == Role::Server).then_some(token);
+        let is_whole = peer.element == 0 && peer.size == theirs.size;
+        if theirs.role == role || theirs.partner != expected || !is_whole {
+            return Err(EINVAL);
+        }
+        theirs.partner = Some(token);
+        let dmb = theirs.dmb.clone();
+        self.buffers.get_mut(&token).ok_or(ENOLINK)?.partner = Some(peer.token);
+        Ok(dmb)
     }
 }
 
@@ -103,15 +151,17 @@ impl Channel {
             group,
             peer_group: None,
             doomed: false,
-            claimed: false,
+            role: member.role,
+            partner: None,
+            target: None,
         };
         let node = RBTreeNode::new(token, entry, GFP_KERNEL_ACCOUNT)?;
         {
             let mut table = device.table.lock();
             // If the group has ended meanwhile, nobody would evict us.
-            if table.group(group).is_none_or(|group| group.has_ended()) {
-                return Err(ENOLINK);
-            }
+            let group = table.group(group).filter(|group| !group.has_ended());
+            let bytes = &mut group.ok_or(ENOLINK)?.buffer_bytes;
+            *bytes = bytes.saturating_add(size.bytes().into());
             table.buffers.insert(node);
         }
         let buffer = IsmBuffer {
@@ -137,7 +187,17 @@ impl Channel {
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        let entry = self.member.device.table.lock().buffers.remove(&self.token);
+        let mut table = self.member.device.table.lock();
+        let Some(entry) = table.buffers.remove(&self.token) else {
+            return;
+        };
+        if let Some(group) = table.group(entry.group) {
+            group.buffer_bytes = group.buffer_bytes.saturating_sub(entry.size.bytes().into());
+        }
+        if let Some(target) = &entry.target {
+            table.targets.release(target);
+        }
+        drop(table);
         drop(entry);
     }
 }
@@ -147,6 +207,7 @@ pub struct Outlet {
     remote: Remote,
     /// Where the peer's element, and so its header, starts.
     base: u32,
+    target: Option<Arc<Target>>,
     /// The loopback forgets whose a DMB was only if its owner is the last to let go of it.
     _local_peer: Option<Arc<Dmb>>,
 }
@@ -154,33 +215,36 @@ pub struct Outlet {
 impl Outlet {
     /// Pairs the peer's buffer with ours, `token`.
     pub fn open(device: &Device, token: u64, peer: &IsmBuffer) -> Result<Self> {
-        let local_peer = {
-            let mut table = device.table.lock();
+        let size = peer.size.bytes();
+        let base = size.checked_mul(peer.element.into()).ok_or(EINVAL)?;
+        let end = base.checked_add(size).ok_or(EINVAL)?;
+        let (mut local_peer, mut target) = (None, None);
+        {
+            let table = &mut *device.table.lock();
             let ours = table.buffers.get_mut(&token).ok_or(ENOLINK)?;
             ours.peer_group = Some(peer.link_id);
             let group = ours.group;
+            if device.is_loopback() {
+                local_peer = Some(table.pair(token, peer)?);
+            } else {
+                let buffer = match device.id.is_emulated() {
+                    true => peer.token,
+                    false if end <= 1 << OFFSET_BITS => peer.token >> (OFFSET_BITS + 1),
+                    false => return Err(EINVAL),
+                };
+                ours.target = Some(table.targets.claim(peer, buffer, base..end)?);
+                target.clone_from(&ours.target);
+            }
             table.group(group).ok_or(ENOLINK)?.learn(peer.link_id)?;
-            let claim = || {
-                let entry = table.buffers.get_mut(&peer.token);
-                let entry = entry.filter(|entry| !entry.claimed).ok_or(EINVAL)?;
-                entry.claimed = true;
-                Ok::<_, Error>(entry.dmb.clone())
-            };
-            device.is_loopback().then(claim).transpose()?
-        };
+        }
         let remote = device.dibs.remote(peer.token, peer.element)?;
-        let base = peer
-            .size
-            .bytes()
-            .checked_mul(peer.element.into())
-            .ok_or(EINVAL)?;
-        let end = base.checked_add(peer.size.bytes()).ok_or(EINVAL)?;
         if remote.mapping().is_some_and(|pages| pages.len() < end) {
             return Err(EINVAL);
         }
         Ok(Self {
             remote,
             base,
+            target,
             _local_peer: local_peer,
         })
     }
@@ -205,6 +269,9 @@ impl Outlet {
     #[inline]
     pub fn publish(&self, message: &Message) -> Result {
         let Some(pages) = self.remote.mapping() else {
+            if message.has(flag::CLOSED | flag::ABORTED) {
+                self.target.iter().for_each(|target| target.spend());
+            }
             return self.remote.signal(self.base, &Header::encode(message));
         };
         let [kind, producer, consumer, _] = Header::encode_mapped(message);

@@ -44,10 +44,10 @@ impl Table {
         };
         for event in control.take_events() {
             match event {
-                Event::Failed(gid) => {
-                    let is_ours = gid == self.own_gid || gid == Gid::default();
-                    self.end_groups(|group| is_ours || group.key.peer == gid);
+                Event::Failed(gid) if gid == self.own_gid || gid == Gid::default() => {
+                    self.end_all_groups()
                 }
+                Event::Failed(gid) => self.change_groups_with(&gid, Group::end),
                 Event::Signal { from, code, info } => self.hear(&from, code, Info::decode(info)),
             }
         }
@@ -71,22 +71,28 @@ impl Table {
     /// A group that we know of takes only its own connections with it, since the C module sends
     /// this for an idle group while its others go on. Any other name stands for the whole VLAN.
     fn hear_shutdown(&mut self, peer: &Gid, info: &Info) {
-        let mut known = self.parted.contains(&info.group);
-        let named = |group: &&mut Group| group.key.peer == *peer && group.knows(info.group);
-        for group in self.groups.iter_mut().filter(named) {
-            known = true;
-            group.close();
-            group.peer_ids.retain(|id| *id != info.group);
-            for entry in self.buffers.values_mut() {
-                entry.doomed |= entry.group == group.id && entry.peer_group == Some(info.group);
+        let mut named = false;
+        self.change_groups_with(peer, |group| {
+            if group.knows(info.group) {
+                named = true;
+                group.close();
+                group.peer_ids.retain(|id| *id != info.group);
             }
-        }
-        if known {
-            return self.remove_spent_groups();
-        }
-        self.end_groups(|group| {
-            group.key.peer == *peer && [group.key.vlan, EVERY_VLAN].contains(&info.vlan)
         });
+        if named {
+            self.has_doomed = true;
+            for entry in self.buffers.values_mut() {
+                let is_peers = |group: &Group| group.key.peer == *peer;
+                entry.doomed |= entry.peer_group == Some(info.group)
+                    && self.groups.get(entry.group).is_some_and(is_peers);
+            }
+        } else if !self.parted.contains(&info.group) {
+            self.change_groups_with(peer, |group| {
+                if [group.key.vlan, EVERY_VLAN].contains(&info.vlan) {
+                    group.end();
+                }
+            });
+        }
     }
 
     pub(super) fn signal_shutdown(&self, group: &Group) {

@@ -5,6 +5,7 @@
 //! The C module has one kind of group for both roles and all namespaces, so its groups and ours
 //! don't pair off. Each Accept and Confirm names its sender's group, and ours remembers the names.
 
+use super::groups::Name;
 use crate::{
     clc::{Options, Terms},
     wire::{Gid, Instant, Role, Version},
@@ -58,6 +59,7 @@ enum Stage {
 
 pub(super) struct Group {
     pub(super) id: u32,
+    pub(super) name: Name,
     pub(super) key: GroupKey,
     pub(super) terms: Terms,
     stage: Stage,
@@ -65,29 +67,32 @@ pub(super) struct Group {
     pub(super) peer_ids: KVec<u32>,
     /// With those still in their handshake.
     connections: u32,
+    pub(super) buffer_bytes: u64,
     last_left: Instant,
 }
 
 impl Group {
-    pub(super) fn new(id: u32, key: GroupKey, terms: Terms) -> Self {
+    pub(super) fn new(id: u32, name: Name, key: GroupKey, terms: Terms) -> Self {
         Self {
             id,
+            name,
             key,
             terms,
             stage: Stage::Founding,
             peer_ids: KVec::new(),
             connections: 0,
+            buffer_bytes: 0,
             last_left: Instant::default(),
         }
     }
 
-    pub(super) fn info(&self, buffer_bytes: u64) -> GroupInfo {
+    pub(super) fn info(&self) -> GroupInfo {
         GroupInfo {
             id: self.id,
             key: self.key,
             terms: self.terms,
             connections: self.connections,
-            buffer_bytes,
+            buffer_bytes: self.buffer_bytes,
         }
     }
 

@@ -2,11 +2,11 @@
 
 //! Which link group a connection joins, in either role.
 
-use super::{group::Group, table::Table, Device, GroupKey};
+use super::{group::Group, groups::GLANCE, table::Table, Device, GroupKey};
 use crate::{
     clc::{Options, Reason, Terms},
     sys,
-    wire::Gid,
+    wire::{Gid, Role},
 };
 use kernel::sync::Arc;
 
@@ -14,6 +14,7 @@ use kernel::sync::Arc;
 pub struct Member {
     pub(super) device: Arc<Device>,
     pub(super) group: u32,
+    pub(super) role: Role,
     pub(super) peer: Gid,
     pub(super) vlan: u16,
 }
@@ -29,13 +30,12 @@ impl Member {
         terms: &mut Terms,
     ) -> Result<Self, Reason> {
         let (mut table, now) = (device.table.lock(), sys::now());
-        let usable =
-            |group: &Group| group.key == key && (group.is_fresh(now) || group.is_founding());
+        let usable = |group: &Group| group.is_fresh(now) || group.is_founding();
         let nameless = Terms {
             host_name: Terms::default().host_name,
             ..*terms
         };
-        let group = table.find_or_found(usable, key, &nameless)?;
+        let group = table.find_or_found((key, None), usable, &nameless)?;
         terms.first_contact = group.is_founding();
         if !terms.first_contact {
             terms.options = group.terms.options;
@@ -58,8 +58,7 @@ impl Member {
         };
         (kept.version, kept.eid) = (terms.version, terms.eid);
         key.options = kept.options;
-        let named = |group: &Group| group.key == key && group.is_open() && group.knows(server_id);
-        let group = table.find_or_found(named, key, &kept)?;
+        let group = table.find_or_found((key, Some(server_id)), Group::is_open, &kept)?;
         let (learnt, member) = (group.learn(server_id), Self::join(device, group));
         drop(table);
         learnt
@@ -72,6 +71,7 @@ impl Member {
         Self {
             device: device.clone(),
             group: group.id,
+            role: group.key.role,
             peer: group.key.peer,
             vlan: group.key.vlan,
         }
@@ -82,23 +82,21 @@ impl Member {
 /// namespaces or, if it is the C module's, in the other role. That module also moves between its
 /// groups at will, so any plain group with the peer shows that contact was made.
 fn recall(table: &Table, peer: &Gid, id: u32) -> Option<Terms> {
-    let groups = table.groups.iter().rev();
-    let mut shared = groups.filter(|group| group.key.peer == *peer && !group.has_ended());
-    let named = shared.clone().find(|group| group.knows(id));
-    let group = named.or_else(|| shared.find(|group| group.terms.options == Options::NONE))?;
+    let some_of = |server_id| {
+        let groups = table.groups.with(peer, server_id).take(GLANCE);
+        groups.filter(|group| !group.has_ended())
+    };
+    let named = some_of(Some(id)).find(|group| group.knows(id));
+    let plain = || some_of(None).find(|group| group.terms.options == Options::NONE);
+    let group = named.or_else(plain)?;
     Some(group.terms)
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
         let mut table = self.device.table.lock();
-        let Some(group) = table.group(self.group) else {
-            return;
-        };
-        group.remove_connection(sys::now());
-        if group.is_spent() {
-            table.remove_spent_groups();
-        } else if let Some(expiry) = group.expiry() {
+        table.change_group(self.group, |group| group.remove_connection(sys::now()));
+        if let Some(expiry) = table.groups.get(self.group).and_then(Group::expiry) {
             self.device.set_alarm(&mut table, expiry);
         }
     }

@@ -22,7 +22,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Release},
-        new_spinlock_irq, Arc, ArcBorrow, SpinLockIrq,
+        new_mutex, new_spinlock_irq, Arc, ArcBorrow, Mutex, SpinLockIrq,
     },
     types::Opaque,
 };
@@ -161,6 +161,9 @@ pub struct Device {
     tasklets: KVVec<Atomic<*mut raw::tasklet_struct>>,
     #[pin]
     mailbox: SpinLockIrq<Mailbox>,
+    /// The ISM driver refuses one of two registrations that pick the same free index.
+    #[pin]
+    registering: Mutex<()>,
     pub fabric: u16,
     pub gid: Gid,
 }
@@ -197,6 +200,7 @@ impl Device {
             gate,
             tasklets,
             mailbox <- new_spinlock_irq!(Mailbox::default()),
+            registering <- new_mutex!(()),
             fabric,
             gid,
         });
@@ -239,7 +243,13 @@ impl Device {
         (dmb.vlan_valid, dmb.vlan_id) = ((vlan != 0).into(), vlan.into());
         // SAFETY: The pass keeps the device valid, and the client is registered.
         let ask = || unsafe { register(self.dev, &mut dmb, STATICS.client.get()) };
+        let turn = self
+            .ops
+            .attach_dmb
+            .is_none()
+            .then(|| self.registering.lock());
         let errno = memory::without_stalling(ask);
+        drop(turn);
         if errno != 0 {
             return Err(if errno == ENOSPC.to_errno() {
                 ENOSPC

@@ -214,7 +214,18 @@ bool rs_wq_has_signals(struct socket_wq *wq) { return READ_ONCE(wq->fasync_list)
 void rs_wq_wake(struct socket_wq *wq, u32 events) { __wake_up_sync_key(&wq->wait, TASK_NORMAL, poll_to_key((__force __poll_t)events)); }
 void rs_wq_wake_all(struct socket_wq *wq) { wake_up_all(&wq->wait); }
 void rs_wq_signal(struct socket_wq *wq, int how, int band) { if (unlikely(READ_ONCE(wq->fasync_list))) sock_wake_async(wq, how, band); }
-void rs_sock_want_space_signal(struct sock *sk) { sk_set_bit(SOCKWQ_ASYNC_NOSPACE, sk); }
+void rs_sock_want_space_signal(struct sock *sk)
+{
+	struct socket_wq *wq;
+
+	if (!sock_flag(sk, SOCK_FASYNC))
+		return;
+	rcu_read_lock();
+	wq = rcu_dereference(sk->sk_wq);
+	if (wq)
+		set_bit(SOCKWQ_ASYNC_NOSPACE, &wq->flags);
+	rcu_read_unlock();
+}
 void rs_sock_local_address(struct sock *sk, struct in6_addr *address)
 {
 	if (sk->sk_family == AF_INET6)

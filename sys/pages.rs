@@ -95,8 +95,8 @@ impl Pages {
             .trailing_zeros()
             .saturating_sub(PAGE_SIZE.trailing_zeros());
         // SAFETY: No preconditions; an impossible order fails.
-        let base =
-            NonNull::new(unsafe { raw::rs_alloc_pages(order, zero) }.cast()).ok_or(ENOMEM)?;
+        let base = unsafe { raw::rs_alloc_pages(order, zero) };
+        let base = NonNull::new(base.cast()).ok_or(ENOMEM)?;
         memory::count(len as isize);
         Ok(Self {
             base,

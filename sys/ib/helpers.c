@@ -30,7 +30,8 @@ void rs_ib_set_iova(struct ib_mr *mr, u64 iova) { mr->iova = iova; }
 void rs_sg_set_mapped(struct scatterlist *sg, void *p, u64 dma, u32 len) { sg_set_buf(sg, p, len); sg_dma_address(sg) = dma; sg_dma_len(sg) = len; }
 u64 rs_ib_dma_map(struct ib_device *dev, void *p, size_t len, enum dma_data_direction to) { return ib_dma_map_single(dev, p, len, to); }
 bool rs_ib_dma_failed(struct ib_device *dev, u64 dma) { return ib_dma_mapping_error(dev, dma); }
-void rs_ib_dma_unmap(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { ib_dma_unmap_single(dev, dma, len, to); }
+/* Without a last sync, which would copy a dead link's bounce buffer over bytes that came by another. */
+void rs_ib_dma_unmap(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { if (!ib_uses_virt_dma(dev)) dma_unmap_single_attrs(dev->dma_device, dma, len, to, DMA_ATTR_SKIP_CPU_SYNC); }
 void rs_ib_dma_for_cpu(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { ib_dma_sync_single_for_cpu(dev, dma, len, to); }
 void rs_ib_dma_for_device(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { ib_dma_sync_single_for_device(dev, dma, len, to); }
 const char *rs_ib_name(struct ib_device *dev) { return dev->name; }

@@ -23,7 +23,7 @@ from streams import at_once, exchange
 
 K = 1024
 LEAST, USUAL, MOST = 16 * K, 64 * K, 512 * K
-LINK_GROUP_LIMIT, GROUPS_WITH_A_PEER = 0x7F200000, 128
+LINK_GROUP_LIMIT, GROUPS_WITH_A_PEER = 0x7F110000, 128
 CACHE_SECONDS = 10
 # For what the module does only after some seconds.
 SLOW = 30

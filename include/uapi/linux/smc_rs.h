@@ -48,9 +48,6 @@ struct smc_rs_info {
 #define SMC_RS_REASON_LINK_LOST		0x7f050000
 #define SMC_RS_REASON_FAILOVER		0x7f070000
 
-/* A decline code of our own: there are too many link groups, with this peer or in all. */
-#define SMC_RS_REASON_LINK_GROUP_LIMIT	0x7f200000
-
 /* The socket was asked for as TCP, and its port is not in the sysctl net.smc.adopt_ports. */
 #define SMC_RS_REASON_PORT_NOT_ENABLED	0x7f060000
 /* The listener answered the SYN without SMC, since it has too many handshakes pending. */
@@ -58,6 +55,8 @@ struct smc_rs_info {
 
 /* A decline code of our own: the buffers have reached the sysctl net.smc.max_memory. */
 #define SMC_RS_REASON_MEMORY_LIMIT	0x7f100000
+/* Another: there are too many link groups, with this peer or in all. */
+#define SMC_RS_REASON_LINK_GROUP_LIMIT	0x7f110000
 
 /*
  * Netlink attributes beside those of linux/smc.h and linux/smc_diag.h. They are numbered from 256,

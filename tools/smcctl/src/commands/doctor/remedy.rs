@@ -53,7 +53,7 @@ pub fn for_cause(cause: Cause, host: &Host, interface: Option<&str>) -> Option<S
             format!("{place}, close connections; `smcctl ss --transport smc-d` shows who has them")
         }
         Reason::LINK_GROUP_LIMIT => {
-            "close connections, or set `net.smc.smcr_max_conns_per_lgr=255` on both hosts".into()
+            "close connections, or for SMC-R set `net.smc.smcr_max_conns_per_lgr=255` on both hosts".into()
         }
         Reason::IPSEC => {
             format!("SMC would bypass IPsec; {place}, `ip xfrm policy` shows what covers the socket")
