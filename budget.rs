@@ -14,6 +14,8 @@ pub static LIMIT: Atomic<usize> = Atomic::new(0);
 
 const LEAST_RING: u32 = 16 << 10;
 const LEAST_QUEUE: u32 = 4 << 10;
+/// Twice the largest ring that is charged to a cgroup.
+const CGROUP_RESERVE: usize = 1 << 20;
 
 pub fn set_default() {
     LIMIT.store(memory::installed() / 4, Relaxed);
@@ -35,6 +37,12 @@ pub fn admits(bytes: u32) -> bool {
     let mark = limit.wrapping_sub(limit / 8);
     mark.checked_sub(bytes.max(1) as usize)
         .is_some_and(|mark| !memory::exceeds(mark))
+}
+
+/// The same for a ring that a cgroup pays for. One that rings had filled to its limit would have a
+/// process killed at the next page fault. Sleeps.
+pub fn admits_charged(bytes: u32) -> bool {
+    admits(bytes) && memory::cgroup_has_room(CGROUP_RESERVE)
 }
 
 /// Why a new connection got no buffer.

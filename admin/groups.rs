@@ -19,7 +19,7 @@ use crate::{
 use kernel::prelude::*;
 
 /// The first namespace sees every link group, and another only its own.
-fn may_see(net: &Net, owner: u64) -> bool {
+pub(super) fn may_see(net: &Net, owner: u64) -> bool {
     net.is_initial() || net.cookie() == owner
 }
 

@@ -2,7 +2,7 @@
 
 //! The commands that report a namespace's statistics.
 
-use super::format::role_number;
+use super::{format::role_number, groups::may_see};
 use crate::{
     core::{
         stats::{Counters, Direction, Histogram, Usage},
@@ -29,7 +29,7 @@ struct Held {
 struct Census {
     rdma: Held,
     ism: Held,
-    /// The bytes outside any ring, in every namespace.
+    /// The bytes outside any ring, in every namespace that the asker may see.
     all_in_chunks: u64,
 }
 
@@ -37,8 +37,9 @@ impl Census {
     fn take(registry: &Registry, net: &Net) -> Self {
         let mut census = Self::default();
         for (socket, _) in registry.sockets.walk(0) {
-            let Stage::Stream(connection) = socket.stage() else {
-                continue;
+            let connection = match socket.stage() {
+                Stage::Stream(connection) if may_see(net, socket.sock().namespace()) => connection,
+                _ => continue,
             };
             let buffers = connection.buffers();
             let unread = if connection.is_local { buffers.held } else { 0 };
@@ -174,7 +175,7 @@ pub fn usage(request: &Request<'_>, replies: &mut Replies) -> Result {
         &namespace.stats.counters,
         Census::take(&registry, request.net()),
     );
-    let (in_use, cached) = registry.ring_memory()?;
+    let (in_use, cached) = registry.ring_memory(|owner| may_see(request.net(), owner))?;
     replies.add(|message| {
         message.nest(SMC_GEN_STATS, |stats| {
             for (attribute, mode, held) in [

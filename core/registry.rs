@@ -118,10 +118,17 @@ impl Registry {
         })
     }
 
-    /// The bytes in the host's rings that connections have, and in those kept for later ones.
-    pub fn ring_memory(&self) -> Result<(u64, u64)> {
+    /// The bytes in the rings that connections have, and in those kept for later ones, in the
+    /// namespaces that `counts` picks.
+    pub fn ring_memory(&self, counts: impl Fn(u64) -> bool) -> Result<(u64, u64)> {
         let (mut in_use, mut cached) = (0u64, 0u64);
-        for info in self.rdma.list()?.iter().map(|group| group.info()) {
+        for group in self
+            .rdma
+            .list()?
+            .iter()
+            .filter(|it| counts(it.key.namespace))
+        {
+            let info = group.info();
             in_use = in_use.saturating_add(info.bytes_in_use);
             cached = cached.saturating_add(info.bytes_cached);
         }
@@ -129,6 +136,7 @@ impl Registry {
             let groups = device.groups()?;
             in_use = groups
                 .iter()
+                .filter(|group| counts(group.key.namespace))
                 .map(|group| group.buffer_bytes)
                 .fold(in_use, u64::saturating_add);
         }

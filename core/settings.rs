@@ -44,7 +44,7 @@ pub enum BufferType {
 impl BufferType {
     /// For a new connection, and so only within the budget.
     pub fn allocate(self, len: u32) -> Result<Pages> {
-        budget::admits(len).then_some(()).ok_or(ENOMEM)?;
+        budget::admits_charged(len).then_some(()).ok_or(ENOMEM)?;
         match self {
             Self::Contiguous => Pages::zeroed(len),
             Self::Scattered => Pages::scattered(len),

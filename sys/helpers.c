@@ -83,10 +83,28 @@ void *rs_charge_to(void *cgroup) { return set_active_memcg(cgroup); }
 void *rs_root_cgroup(void) { return root_mem_cgroup; }
 /* Where socks have no cgroups, the running task is the best guess. */
 void *rs_sock_cgroup(struct sock *sk) { return READ_ONCE(sk->sk_memcg) ?: mem_cgroup_sockets_enabled && cgroup_subsys_on_dfl(memory_cgrp_subsys) ? root_mem_cgroup : NULL; }
+unsigned long rs_cgroup_free_pages(void)
+{
+	struct page_counter *level = current->active_memcg ? &current->active_memcg->memory : NULL;
+	long least = LONG_MAX;
+
+	for (; level; level = level->parent)
+		least = min_t(long, least, READ_ONCE(level->max) - page_counter_read(level));
+	return max(least, 0L);
+}
 #else
 void *rs_root_cgroup(void) { return NULL; }
 void *rs_sock_cgroup(struct sock *sk) { return NULL; }
+unsigned long rs_cgroup_free_pages(void) { return LONG_MAX; }
 #endif
+bool rs_could_allocate(size_t len, bool charged)
+{
+	struct folio *folio = folio_alloc(GFP_NOIO | __GFP_NORETRY | __GFP_NOWARN | (charged ? __GFP_ACCOUNT : 0), get_order(len));
+
+	if (folio)
+		folio_put(folio);
+	return folio;
+}
 unsigned int rs_forbid_io(void) { return memalloc_noio_save(); }
 void rs_restore_io(unsigned int flags) { memalloc_noio_restore(flags); }
 typedef unsigned long (*rs_shrink_t)(struct shrinker *, struct shrink_control *);
@@ -252,7 +270,17 @@ u32 rs_sock_busy_poll_time(struct sock *sk)
 	return 0;
 #endif
 }
-void rs_sock_data_ready(struct sock *sk) { READ_ONCE(sk->sk_data_ready)(sk); }
+/* Not through sk_data_ready, whose replacements may need the sock's lock. */
+void rs_sock_data_ready(struct sock *sk)
+{
+	struct socket_wq *wq;
+
+	rcu_read_lock();
+	wq = rcu_dereference(sk->sk_wq);
+	if (skwq_has_sleeper(wq))
+		wake_up_interruptible_sync_poll(&wq->wait, EPOLLIN | EPOLLRDNORM);
+	rcu_read_unlock();
+}
 void rs_any_sock_put(struct sock *sk) { sock_gen_put(sk); }
 u8 rs_sock_shutdown(struct sock *sk) { return READ_ONCE(sk->sk_shutdown); }
 

@@ -97,6 +97,19 @@ impl Sock {
     }
 }
 
+/// Whether the cgroup that is being charged could take `bytes` more, if need be by giving up cached
+/// files. Sleeps.
+pub fn cgroup_has_room(bytes: usize) -> bool {
+    // SAFETY: The first reads the cgroup that the enclosing `charged_to` keeps alive, and the
+    // others free what they allocate.
+    unsafe {
+        raw::rs_cgroup_free_pages() >= bytes / PAGE_SIZE
+            || raw::rs_could_allocate(bytes, true)
+            // With no such block free, that has shown nothing.
+            || !raw::rs_could_allocate(bytes, false)
+    }
+}
+
 /// Charges what `work` allocates to no cgroup, since sockets of several may use it.
 #[allow(dead_code)]
 pub fn shared<R>(work: impl FnOnce() -> R) -> R {

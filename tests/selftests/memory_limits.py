@@ -9,17 +9,19 @@ import re
 import select
 import socket
 import time
+from pathlib import Path
 
 import tracing
 from cgroups import Cgroup
-from ctl import assert_doctor_names, assert_ss_names
+from ctl import assert_doctor_names, assert_ss_names, listing
 from harness import errno_of, main, read_exactly
-from outcome import Mode, Reason, assert_declined, connected, info
+from outcome import Mode, Reason, assert_declined, assert_reason, connected, info
 from streams import exchange
 from sysctls import DIRECTORY, changed, new_namespace, read, write
 
 KIB, MIB = 1 << 10, 1 << 20
 LEAST_RING, LEAST_QUEUE = 16 * KIB, 4 * KIB
+LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 WORDS = "the host's buffers have reached their limit"
 
 
@@ -154,6 +156,47 @@ def test_children_are_charged_to_the_listeners_cgroup(net):
     before = owner.used()
     clients = [net.connect(listener) for _ in range(count)]
     assert owner.used() - before > len(clients) * KIB, (owner.used(), before)
+
+
+def test_rdma_rings_stop_short_of_a_cgroups_limit(net):
+    net.pair()
+    owner = Cgroup("small")
+    with owner.joined():
+        listener = net.listener(1000)
+    owner.limit(4 * MIB)
+    clients = []
+    with changed(rmem=256 * KIB):
+        while not clients or info(clients[-1]).mode == Mode.R:
+            assert len(clients) < 900
+            clients.append(net.new())
+            clients[-1].connect(listener.getsockname())
+    assert_reason(clients[-1], Reason.PEER_DECLINED, Reason.MEMORY)
+    assert 2 * MIB < owner.used() < 4 * MIB - 256 * KIB, owner.used()
+    assert owner.events()["oom"] == 0
+
+
+def test_a_cgroup_full_of_cached_files_still_gets_smc(net):
+    owner = Cgroup("cached")
+    owner.limit(8 * MIB)
+    with owner.joined():
+        listener = net.listener()
+        with open(max(LIBRARIES.glob("*.so*"), key=os.path.getsize), "rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            for _ in range(256):
+                file.read(64 * KIB)
+    assert owner.events()["max"] > 0
+    # No ring of this size is cached.
+    with changed(rmem=512 * KIB):
+        pairs = [net.pair(listener) for _ in range(4)]
+    exchange(pairs[-1], MIB)
+
+
+def test_a_namespace_sees_only_its_own_memory(net):
+    client, _ = net.pair()
+    stuff(client)
+    assert listing("stats")["memory"]["in_use_bytes"] > 0
+    with new_namespace():
+        assert listing("stats")["memory"] == {"in_use_bytes": 0, "cached_bytes": 0}
 
 
 def test_no_allocation_for_a_connection_may_compact(net):

@@ -79,7 +79,10 @@ struct smc_rs_diag_stream {
 	__u32 reserved;
 };
 
-/* SMC_NETLINK_GET_STATS: a nest beside SMC_GEN_STATS, with the whole host's buffers in bytes. */
+/*
+ * SMC_NETLINK_GET_STATS: a nest beside SMC_GEN_STATS, with the namespace's buffers in bytes. The
+ * first namespace gets the whole host's.
+ */
 #define SMC_RS_GEN_MEMORY		256
 #define SMC_RS_NLA_MEMORY_IN_USE	1	/* u64 */
 #define SMC_RS_NLA_MEMORY_CACHED	2	/* u64: kept for later connections */
