@@ -301,7 +301,7 @@ impl Flow {
     }
 
     /// A quick way to see, most of the time, that neither bytes nor a message should go.
-    #[inline]
+    #[inline(always)]
     pub fn is_at_rest(&self, may_hold: impl FnOnce() -> bool) -> bool {
         let outbound = &self.outbound;
         let nothing_to_send = || match outbound.unannounced() {

@@ -3,7 +3,7 @@
 //! Taking a program's bytes: straight into the peer's ring where that is mapped and has room, and
 //! otherwise into the send queue.
 
-use super::{Connection, Effects, State, SHORT_COPY};
+use super::{Connection, Effects, Mode, State, SHORT_COPY};
 use crate::{
     budget,
     cdc::Span,
@@ -97,11 +97,45 @@ impl Connection {
         if !(1..=SHORT_COPY).contains(&len) || !message.is_plain() {
             return None;
         }
-        let is_handed_over = self.is_local
-            && !message.more()
+        let is_taken = !message.more()
             && !self.sock.is_corked()
-            && self.hand_over(message, len);
-        (is_handed_over || self.send_short(message, len)).then_some(len as usize)
+            && match self.mode {
+                _ if self.is_local => self.hand_over(message, len),
+                Mode::Rdma => self.gather(message, len),
+                _ => false,
+            };
+        (is_taken || self.send_short(message, len)).then_some(len as usize)
+    }
+
+    /// Adds bytes to those that wait in the queue already, which seldom makes anything due.
+    #[inline(always)]
+    fn gather(self: &Arc<Self>, message: &mut Outgoing<'_>, len: u32) -> bool {
+        let mut held = self.state.lock();
+        let state = &mut *held;
+        let (queued, unsent) = (state.queue.len(), state.flow.outbound.unsent());
+        let copied = unsent != 0
+            && state.flow.is_plain()
+            && !state.hold.is_asked_for()
+            && self.sending.is_free()
+            && len <= self.queue_room(&state.hold, queued, unsent)
+            && state.queue.chunks.append(
+                len,
+                #[inline(always)]
+                |pages, offset| message.try_copy_to(pages, [(offset, len), (0, 0)]),
+            );
+        if !copied {
+            return false;
+        }
+        state.queue.count(len);
+        // Only an eventful flow answers with a reset.
+        state.flow.write(len, false);
+        state.hold.gathers = state.flow.outbound.unannounced() < state.hold.autocorking_size;
+        let is_due = !state.is_at_rest();
+        drop(held);
+        if is_due {
+            self.resume();
+        }
+        true
     }
 
     #[inline(never)]
@@ -363,7 +397,7 @@ impl Connection {
         self.update(|state, _| (state.hold.corked_until, state.hold.mid_call) = (None, false));
     }
 
-    #[inline]
+    #[inline(always)]
     fn queue_room(&self, hold: &Hold, queued: u32, unsent: u32) -> u32 {
         let takes_more = unsent < self.sock.unsent_low_water().max(1);
         if takes_more {
@@ -373,7 +407,7 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn queue_limit(&self, hold: &Hold) -> u32 {
         let tcp = self.sock.send_buffer();
         if self.sock.send_buffer_is_set() {

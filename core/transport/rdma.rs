@@ -60,6 +60,8 @@ pub struct RdmaOutlet {
     key: Option<RemoteKey>,
     /// The peer takes bundles.
     bundles: bool,
+    /// How many bytes had come from the peer at our last record.
+    heard: u64,
     pub(super) sender: Sender,
 }
 
@@ -71,6 +73,7 @@ impl RdmaOutlet {
             link,
             key: None,
             bundles: false,
+            heard: 0,
             sender: Sender::new(token),
         }
     }
@@ -144,7 +147,10 @@ impl RdmaOutlet {
         let len = end.wrapping_sub(start);
         let carried = u16::try_from(len.wrapping_sub(HEAD))?;
         bundle.write(start, &Record::head(&packet, carried))?;
-        let (notice, delivery) = match is_alone && flow.is_plain() {
+        // In a dialogue the peer's next message is soon there. In a stream, bytes should gather.
+        let heard = flow.inbound.received();
+        let is_reply = core::mem::replace(&mut self.heard, heard) != heard;
+        let (notice, delivery) = match is_alone && is_reply && flow.is_plain() {
             true => (Notice::Leisurely, delivery.unawaited()),
             false => (Notice::Prompt, delivery),
         };

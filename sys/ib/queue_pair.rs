@@ -258,6 +258,7 @@ impl QueuePair {
         self.modify(raw::IB_QPS_RTS, &mut attributes, sending)
     }
 
+    #[inline(always)]
     fn post_receive(&mut self, index: u32) -> Result {
         let ((page, offset), length, lkey) =
             (self.receives.at(index)?, self.receive_size, self.local_key);
@@ -317,8 +318,9 @@ impl QueuePair {
         count == POLL_BATCH
     }
 
-    /// Copies a message out, and gives its buffer back to the device.
-    #[inline]
+    /// Copies a message out, and gives its buffer back to the device. Kept apart, or the loop around
+    /// it would load all its fields first.
+    #[inline(never)]
     fn take_message(&mut self, index: u32, len: u32, batch: &mut Batch) -> Result {
         let ((page, offset), own) = (self.receives.at(index)?, len.min(self.receive_size));
         page.sync_for_cpu(offset, own);

@@ -33,6 +33,17 @@ enum Slot {
     Bundle,
 }
 
+impl Slot {
+    /// Lets its memory go, and returns any tag.
+    #[inline(never)]
+    fn vacate(&mut self) -> Option<u64> {
+        match core::mem::replace(self, Self::Idle) {
+            Self::Registering(_, tag) | Self::LongMessage(_, tag) => Some(tag),
+            _ => None,
+        }
+    }
+}
+
 #[repr(C)]
 union Request {
     common: raw::ib_send_wr,
@@ -112,14 +123,14 @@ impl SendQueue {
     /// How many more requests the queue takes.
     #[inline]
     pub fn free(&self) -> u32 {
-        let taken = self.used.saturating_add(self.has_open_bundle().into());
+        let taken = self.used.wrapping_add(self.has_open_bundle().into());
         (self.slots.len() as u32).saturating_sub(taken)
     }
 
     /// How many more requests this chain takes.
     #[inline]
     pub fn room_in_chain(&self) -> u32 {
-        let taken = self.staged.saturating_add(self.has_open_bundle().into());
+        let taken = self.staged.wrapping_add(self.has_open_bundle().into());
         self.free().min(CHAIN.saturating_sub(taken) as u32)
     }
 
@@ -130,14 +141,14 @@ impl SendQueue {
 
     #[inline]
     fn next_index(&self) -> Result<u32> {
-        if self.room_in_chain() == 0 {
+        if self.used as usize >= self.slots.len() || self.staged >= CHAIN {
             return Err(ENOSPC);
         }
         Ok(self.index(self.oldest.wrapping_add(self.used)))
     }
 
     /// Any open bundle must have been sealed.
-    #[inline]
+    #[inline(always)]
     fn stage(
         &mut self,
         slot: Slot,
@@ -146,7 +157,9 @@ impl SendQueue {
         data: Option<(u64, u32)>,
     ) -> Result<&mut Request> {
         let index = self.next_index()?;
-        *self.slots.get_mut(index as usize).ok_or(ENOSPC)? = slot;
+        // A free slot holds nothing that needs a drop.
+        let place = self.slots.get_mut(index as usize).ok_or(ENOSPC)?;
+        core::mem::forget(core::mem::replace(place, slot));
         let (request, segment) = self.chain.get_mut(self.staged).ok_or(ENOSPC)?;
         self.used = self.used.wrapping_add(1);
         self.staged = self.staged.wrapping_add(1);
@@ -219,7 +232,7 @@ impl SendQueue {
         self.stage_send(Slot::Message(tag), source)
     }
 
-    #[inline]
+    #[inline(always)]
     fn stage_send(&mut self, slot: Slot, (inline, from, len): Source) -> Result {
         let flags = SIGNALLED_SEND | inline;
         self.stage(slot, raw::IB_WR_SEND, flags, Some((from, len)))
@@ -251,7 +264,7 @@ impl SendQueue {
     }
 
     /// The record has `len` bytes, and its completion reports `tag`.
-    #[inline]
+    #[inline(always)]
     pub fn add_record(&mut self, len: u32, tag: u64) -> Result {
         self.bundles.as_mut().ok_or(ENOSPC)?.extend(len, tag)?;
         if self.used < BUSY {
@@ -275,7 +288,8 @@ impl SendQueue {
     pub(super) fn post(&mut self) -> Result {
         let staged = core::mem::take(&mut self.staged);
         let mut first = ptr::null_mut();
-        for (request, segment) in self.chain.iter_mut().take(staged).rev() {
+        for position in (0..staged).rev() {
+            let (request, segment) = self.chain.get_mut(position).ok_or(ENOSPC)?;
             (request.common.next, request.common.sg_list) = (first, segment);
             first = ptr::from_mut(request).cast();
         }
@@ -292,17 +306,12 @@ impl SendQueue {
     pub(super) fn complete(&mut self, index: u64, mut report: impl FnMut(u64)) {
         while self.used as usize > self.staged {
             let oldest = self.index(self.oldest);
-            let slot = self.slots.get_mut(oldest as usize);
-            match slot.map(|slot| core::mem::replace(slot, Slot::Idle)) {
-                Some(
-                    Slot::Registering(_, tag) | Slot::Message(tag) | Slot::LongMessage(_, tag),
-                ) => report(tag),
-                Some(Slot::Bundle) => {
-                    if let Some(bundles) = &mut self.bundles {
-                        bundles.complete(&mut report);
-                    }
-                }
-                _ => {}
+            match (self.slots.get_mut(oldest as usize), &mut self.bundles) {
+                // These hold nothing, and so can stay until the slot is used again.
+                (Some(Slot::Bundle), Some(bundles)) => bundles.complete(&mut report),
+                (Some(Slot::Message(tag)), _) => report(*tag),
+                (Some(slot), _) => slot.vacate().into_iter().for_each(&mut report),
+                (None, _) => {}
             }
             self.oldest = oldest.wrapping_add(1);
             self.used = self.used.wrapping_sub(1);

@@ -115,11 +115,13 @@ def test_carried_bytes_go_round_the_ring(net):
         assert read_exactly(receiver, len(data)) == data
 
 
-def test_write_that_gets_no_answer_counts_as_acknowledged(net):
+def test_reply_that_gets_no_answer_counts_as_acknowledged(net):
     sender, receiver = net.pair()
     assert_carried_by(sender, "r")
     sender.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 500)
     for _ in range(10):
+        receiver.sendall(b"?")
+        assert sender.recv(1) == b"?"
         sender.sendall(b"a")
         assert receiver.recv(1) == b"a"
         eventually(lambda: unacknowledged(sender), 0)
