@@ -20,6 +20,8 @@ In the lab, which sets itself up on first use (docs/testing.md):
   make demo                       Redis and a bulk transfer over TCP, SMC-D and SMC-R
   make test [ONLY=NAMES] [FAST=1]
                                   host tests, then kselftests in guests
+  make torture [SEED=N] [MINUTES=30] [ONLY=NAMES] [SHORT=1] [FAST=1]
+                                  bad peers, faults and limits at full size, then a soak
   make test-vectors VECTORS=FILE  parse a file of recorded SMC messages
   make fuzz [ONLY=clc,llc,cdc,stream] [CPU_SECONDS=600]
                                   fuzz the protocol's parsers and state machines
@@ -49,6 +51,10 @@ demo:
 
 test:
 	@$(LAB) test $(call option,--only,$(ONLY)) $(if $(FAST),--fast)
+
+torture:
+	@$(LAB) torture $(call option,--seed,$(SEED)) $(call option,--minutes,$(MINUTES)) \
+		$(call option,--only,$(ONLY)) $(if $(SHORT),--short) $(if $(FAST),--fast)
 
 test-vectors:
 	$(if $(wildcard $(VECTORS)),,$(error set VECTORS to a file that exists))
@@ -116,5 +122,5 @@ headers_install:
 clean:
 	rm -rf build smc_rs.ko
 
-.PHONY: help demo test test-vectors fuzz bench module lint fmt
+.PHONY: help demo test torture test-vectors fuzz bench module lint fmt
 .PHONY: smc_rs.ko smcctl install uninstall deb headers_install clean

@@ -89,6 +89,8 @@ pub struct State {
     /// When to look for RMBs to free, if before the next tick.
     next_sweep: Option<Instant>,
     ports_changed: bool,
+    /// It takes no more of the peer's clients, and ends with its last connection.
+    is_disowned: bool,
 }
 
 impl State {
@@ -194,6 +196,7 @@ impl Group {
             next_tick: sys::now().after(llc::TICK_MS),
             next_sweep: None,
             ports_changed: false,
+            is_disowned: false,
         };
         let group = pin_init!(Self {
             key,
@@ -326,10 +329,18 @@ impl Group {
 
     /// Whether a connection from the peer's port with `gid` belongs here.
     pub fn serves(&self, gid: &Gid) -> bool {
-        self.first_peer == *gid
-            || self
-                .find_link(|facts| facts.theirs.port.gid == *gid)
-                .is_some()
+        let has_link = || self.find_link(|facts| facts.theirs.port.gid == *gid);
+        let is_disowned = self.state.lock().is_disowned;
+        !is_disowned && (self.first_peer == *gid || has_link().is_some())
+    }
+
+    /// A handshake says that the peer has lost the group. Anyone who knows the peer's name can say
+    /// that over TCP, so the connections end only if the links don't answer.
+    pub fn disown(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if !core::mem::replace(&mut state.is_disowned, true) {
+            self.steer(&mut state, |control, hands, _| control.test_links(hands));
+        }
     }
 
     /// The link that a CLC message names. It may have been lost since.

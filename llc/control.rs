@@ -268,6 +268,16 @@ where
         self.advance(driver);
     }
 
+    /// Sends TEST LINK on every link now, so that those that the peer has lost are given up.
+    pub fn test_links(&mut self, driver: &mut impl Driver) {
+        for id in LinkId::ALL {
+            if self.phase == Phase::Up && self.is_up(id) {
+                self.links[id].watchdog.await_answer();
+                self.request(id, Body::TestLink([0; 16]), driver);
+            }
+        }
+    }
+
     /// Ends the group in good order. The caller knows, so there is no event.
     pub fn close(&mut self, driver: &mut impl Driver) {
         if self.phase == Phase::Up {

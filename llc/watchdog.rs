@@ -54,6 +54,11 @@ impl Watchdog {
         }
     }
 
+    /// A probe has been sent out of turn.
+    pub(super) fn await_answer(&mut self) {
+        self.probed = true;
+    }
+
     /// Whether it has owed an answer for a whole tick.
     pub(super) fn is_suspect(&self) -> bool {
         self.strikes != 0

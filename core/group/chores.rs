@@ -35,8 +35,9 @@ impl Worker for Group {
         // A chore's outcome queues the job again if another is due.
         let (lives, chore) = {
             let state = this.state.lock();
-            let lives =
-                state.assets.down.is_none() && !this.has_idled(state.seats, state.last_used);
+            let lives = state.assets.down.is_none()
+                && !(state.is_disowned && state.seats == 0)
+                && !this.has_idled(state.seats, state.last_used);
             if lives {
                 this.run_at(
                     state

@@ -162,9 +162,9 @@ impl RdmaRoute {
         )))
     }
 
-    /// The peer has lost its side of the group.
+    /// The peer says that it has lost its side of the group.
     pub fn out_of_sync(&self) {
-        self.group.break_down(Reason::OUT_OF_SYNC);
+        self.group.disown();
     }
 
     /// The endpoint's `terms.options` are the connection's, at a later contact too.

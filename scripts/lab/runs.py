@@ -4,6 +4,7 @@ import re
 import shlex
 import tomllib
 from dataclasses import dataclass, replace
+from typing import Any
 
 from lab import package, results, vm
 from lab.build import COLLECTION, TESTS
@@ -76,7 +77,17 @@ def split(test: str) -> tuple[list[str], str, list[str]]:
 
 
 def load() -> list[Run]:
-    runs = tomllib.loads((TESTS / "runs.toml").read_text())
+    return parse(tomllib.loads((TESTS / "runs.toml").read_text()))
+
+
+def load_torture() -> tuple[list[Run], list[str]]:
+    """Its own runs, and parts of the names of those that it borrows from `make test`."""
+    runs = tomllib.loads((TESTS / "torture.toml").read_text())
+    borrowed = runs.pop("borrowed")
+    return parse(runs), borrowed
+
+
+def parse(runs: dict[str, Any]) -> list[Run]:
     return [
         Run(
             name,

@@ -60,7 +60,7 @@ def run_host_tests(total: Tally) -> None:
 
 
 def run_guests(selected: list[Run], total: Tally) -> None:
-    say(f"running {len(selected)} guest runs, {GUESTS_AT_ONCE} guests at once (1 to 10 min each)")
+    say(f"running {len(selected)} guest runs, {GUESTS_AT_ONCE} guests at once")
     waiting = list(selected)
     running: dict[int, tuple[Run, Job]] = {}
     while waiting or running:
@@ -110,6 +110,21 @@ def programs_never_run(all_runs: list[Run]) -> list[str]:
     return sorted(installed - {program for run in all_runs for program in run.programs})
 
 
+def named(parts: list[str], known: list[str]) -> list[str]:
+    """The names that have one of the `parts`, or all if there is none."""
+    for part in parts:
+        if not any(part in name for name in known):
+            raise LabError(f"no run has {part} in its name; there are: {' '.join(known)}")
+    return [name for name in known if not parts or any(part in name for part in parts)]
+
+
+def conclude(total: Tally) -> int:
+    for failure in total.failures:
+        print(f"FAILED {failure}")
+    print(total)
+    return 1 if total.failures else 0
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make test", description=__doc__)
     parser.add_argument("--only", type=names, default=[], help="parts of the runs' names")
@@ -117,11 +132,7 @@ def main() -> int:
     args = parser.parse_args()
     only = args.only
     all_runs = runs.load()
-    known = [HOST, *(run.name for run in all_runs)]
-    for part in only:
-        if not any(part in name for name in known):
-            raise LabError(f"no run has {part} in its name; there are: {' '.join(known)}")
-    wanted = [name for name in known if not only or any(part in name for part in only)]
+    wanted = named(only, [HOST, *(run.name for run in all_runs)])
     selected = [run for run in all_runs if run.name in wanted]
     if args.fast:
         selected = [run for run in map(Run.on_fast_kernel, selected) if run.tests]
@@ -132,11 +143,9 @@ def main() -> int:
         run_host_tests(total)
     run_by_kernel(selected, total)
     if not only:
-        total.failures += [f"{name} is in no run" for name in programs_never_run(all_runs)]
-    for failure in total.failures:
-        print(f"FAILED {failure}")
-    print(total)
-    return 1 if total.failures else 0
+        unused = programs_never_run(all_runs + runs.load_torture()[0])
+        total.failures += [f"{name} is in no run" for name in unused]
+    return conclude(total)
 
 
 if __name__ == "__main__":

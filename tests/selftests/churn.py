@@ -51,16 +51,16 @@ def listen_at(net, address):
     return listener
 
 
-def churn(net):
+def churn(net, seed=0):
     """Leaves no socket open. The kernel's checkers judge the rest."""
-    rng, listener, accepted = random.Random(0), listen_at(net, (net.host, 0)), 0
+    rng, listener, accepted = random.Random(seed), listen_at(net, (net.host, 0)), 0
     address = listener.getsockname()
 
-    def client(seed):
+    def client(number):
         listener.close()
-        dial(net, address, random.Random(seed))
+        dial(net, address, random.Random(seed + number))
 
-    running = {in_child(lambda seed=seed: client(seed)) for seed in range(1, CLIENTS + 1)}
+    running = {in_child(lambda n=n: client(n)) for n in range(1, CLIENTS + 1)}
     while running:
         if rng.random() < 0.1:
             listener, closed = listen_at(net, address), listener

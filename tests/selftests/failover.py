@@ -200,7 +200,8 @@ def test_client_that_has_lost_its_group_ends_the_servers(net):
             assert_reason(declined, Reason.PEER_DECLINED, Reason.OUT_OF_SYNC)
         else:
             assert_reason(declined, Reason.OUT_OF_SYNC)
-        assert ready(old, select.POLLERR) & select.POLLERR
+        # The server tests its links, and gives up one after the other.
+        assert ready(old, select.POLLERR, 40) & select.POLLERR
         meeting.await_links()
         meeting.stream(founded(meeting))
         declined.sendall(b"exact")

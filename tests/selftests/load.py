@@ -20,14 +20,14 @@ def start_of(sender, receiver):
 
 
 class Stream:
-    def __init__(self, sock, stopping):
-        self.sock, self.stopping = sock, stopping
+    def __init__(self, sock, stopping, pause):
+        self.sock, self.stopping, self.pause = sock, stopping, pause
         self.ours, self.theirs = sock.getsockname(), sock.getpeername()
         self.sent = self.received = 0
 
     def send(self):
         start, rng, view = start_of(self.ours, self.theirs), random.Random(1), memoryview(PATTERN)
-        while not self.stopping.is_set():
+        while not self.stopping.wait(self.pause):
             at = (start + self.sent) % PERIOD
             self.sent += self.sock.send(view[at : at + rng.choice(WRITE_SIZES)])
         self.sock.shutdown(socket.SHUT_WR)
@@ -41,21 +41,26 @@ class Stream:
 
     def receive(self):
         start = start_of(self.theirs, self.ours)
-        while data := self.sock.recv(LARGEST):
+        # Written beforehand, since fault injection would fail a page fault within `recv` too.
+        buffer = memoryview(bytearray(PATTERN[:LARGEST]))
+        while data := buffer[: self.sock.recv_into(buffer)]:
             at = (start + self.received) % PERIOD
             assert PATTERN.startswith(data, at), f"wrong bytes after {self.received}"
             self.received += len(data)
 
 
 class Load:
-    def __init__(self, socks, *, sends=True, receives=True):
-        """An end that `sends` no bulk trickles, and the other end then `receives` none."""
+    def __init__(self, socks, *, sends=True, receives=True, pause=0):
+        """An end that `sends` no bulk trickles, and the other end then `receives` none.
+
+        A `pause` of so many seconds before each write leaves the CPUs to others.
+        """
         self.receives = receives
         self.stopping = threading.Event()
         for sock in socks:
             # Little has to drain at the end.
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
-        self.streams = [Stream(sock, self.stopping) for sock in socks]
+        self.streams = [Stream(sock, self.stopping, pause) for sock in socks]
         self.pool = ThreadPoolExecutor(2 * len(socks))
         self.senders = [
             self.pool.submit(stream.send if sends else stream.trickle) for stream in self.streams

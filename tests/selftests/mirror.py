@@ -52,15 +52,16 @@ def reflect(tap):
 
 @contextlib.contextmanager
 def mirror():
+    """Gives the TAP's descriptor. A frame written to it arrives from the far side."""
     tap = os.open("/dev/net/tun", os.O_RDWR)
     fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", DEVICE.encode(), IFF_TAP | IFF_NO_PI))
     subprocess.check_call(["ip", "address", "add", f"{NEAR}/24", "dev", DEVICE])
     # Without ARP, frames go to the device's own address, so it takes them back.
     subprocess.check_call(["ip", "link", "set", DEVICE, "arp", "off", "up"])
     pid = in_child(lambda: reflect(tap))
-    os.close(tap)
     try:
-        yield
+        yield tap
     finally:
+        os.close(tap)
         os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)

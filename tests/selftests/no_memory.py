@@ -6,20 +6,12 @@ from pathlib import Path
 
 from carrier import assert_carried_by
 from harness import main
+from kernel_symbols import code_of
 from mirror import mirror
 from mock_peer import ACCEPT, MockServer, listener_for_mocks, mock_client, receive, receive_decline
 from outcome import Reason, assert_declined, assert_reason, assert_works_over_tcp, connected
 
 FAULTS = Path("/sys/kernel/debug/fail_page_alloc")
-
-
-def code_of(function):
-    """The range of addresses that a kernel function has."""
-    symbols = [line.split() for line in Path("/proc/kallsyms").read_text().splitlines()]
-    (start,) = (int(address, 16) for address, _, name, *_ in symbols if name == function)
-    return start, min(a for address, *_ in symbols if (a := int(address, 16)) > start)
-
-
 # Found once: reading the symbols would use up a handshake's time limit.
 DMB_ALLOCATOR = code_of("dibs_lo_register_dmb")
 

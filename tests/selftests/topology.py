@@ -32,6 +32,12 @@ class Host:
         os.setns(home)
         os.close(home)
 
+    def delete(self):
+        """It goes with its last socket, and takes its cables and ports along."""
+        if self.fd is not None:
+            os.close(self.fd)
+            self.fd, self.ports = None, []
+
     def ip(self, *commands):
         with self:
             ip(*commands)
@@ -69,8 +75,8 @@ def hosts(count):
         yield made
     finally:
         for host in made:
-            with host:
-                for port in host.ports:
+            for port in host.ports:
+                with host:
                     subprocess.run(
                         ["rdma", "link", "delete", port.device],
                         check=False,

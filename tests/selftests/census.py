@@ -1,0 +1,48 @@
+"""Counts what the module holds in the whole guest: sockets, link groups and buffers."""
+
+import re
+import time
+from pathlib import Path
+
+from general_family import D_GROUPS, OURS, R_GROUPS, STATS, nests
+from links import memory_regions, queue_pairs
+from netlink import GENERAL, number
+
+CONNECTIONS_IN = {R_GROUPS: 6, D_GROUPS: 5}
+IN_USE, CACHED = 1, 2
+# A buffer whose peer never said goodbye is kept for a minute.
+PATIENCE = 75
+
+
+def groups():
+    """An idle SMC-D group is only a record, and stays for ten minutes whatever happens."""
+    return {
+        "SMC-R groups": len(nests(R_GROUPS)),
+        "queue pairs": len(queue_pairs()),
+    }
+
+
+def take():
+    (memory,) = (reply[OURS] for reply in GENERAL.dump(STATS))
+    tcp = re.search(r"^TCP: .* alloc (\d+)", Path("/proc/net/sockstat").read_text(), re.MULTILINE)
+    return groups() | {
+        "SMC sockets": int(Path("/sys/module/smc_rs/refcnt").read_text()),
+        "TCP sockets": int(tcp[1]),
+        "connections": sum(
+            number(group[field]) for kind, field in CONNECTIONS_IN.items() for group in nests(kind)
+        ),
+        "bytes in use": number(memory[IN_USE]),
+        "bytes cached": number(memory[CACHED]),
+        "memory regions": memory_regions(),
+    }
+
+
+def await_return_to(start):
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        now = take()
+        excess = {name: (count, now[name]) for name, count in start.items() if now[name] > count}
+        if not excess:
+            return
+        assert time.monotonic() < deadline, f"at the start and now: {excess}"
+        time.sleep(1)
