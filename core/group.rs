@@ -243,7 +243,7 @@ impl Group {
             receive: self.settings.max_receive_requests,
         };
         let lane = Arc::new(Lane::new(self, id), GFP_KERNEL)?;
-        self.link(id).open(port, self.key.version, depths, lane)
+        sys::memory::shared(|| self.link(id).open(port, self.key.version, depths, lane))
     }
 
     /// Prepares `pages` for the peer's writes on a link, if that is open. Needs `setup`.

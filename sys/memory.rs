@@ -111,7 +111,6 @@ pub fn cgroup_has_room(bytes: usize) -> bool {
 }
 
 /// Charges what `work` allocates to no cgroup, since sockets of several may use it.
-#[allow(dead_code)]
 pub fn shared<R>(work: impl FnOnce() -> R) -> R {
     // SAFETY: The root is never freed.
     unsafe { charged_to(raw::rs_root_cgroup(), work) }

@@ -289,7 +289,7 @@ impl Connection {
         }
         if call.copied == 0 && state.flow.is_broken() && !state.flow.peer_ended() {
             // A writer may have taken the error, and lost bytes must not look like the end.
-            let is_cut = matches!(state.reason, Reason::LINK_LOST | Reason::FAILOVER);
+            let is_cut = state.reason != Reason::NONE;
             let error = self.sock.take_error().or(is_cut.then_some(ECONNABORTED));
             return error.map_or(Ok(true), Err);
         }

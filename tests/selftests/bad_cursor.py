@@ -46,6 +46,7 @@ def assert_ends_one_connection(net, offset, wrap, count):
     assert info(server) == Info(Mode.D, BAD_CURSOR)
     assert read_exactly(server, 5) == b"whole"
     assert errno_of(server.recv, 1) == errno.EPROTO
+    assert errno_of(server.recv, 1) == errno.ECONNABORTED
     assert errno_of(client.recv, 1) == errno.ECONNRESET
     net.prove(*bystanders)
 

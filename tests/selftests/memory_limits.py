@@ -175,6 +175,18 @@ def test_rdma_rings_stop_short_of_a_cgroups_limit(net):
     assert owner.events()["oom"] == 0
 
 
+def test_rdma_link_buffers_are_charged_to_no_cgroup(net):
+    owner = Cgroup("founder")
+    with owner.joined():
+        listener, client = net.listener(), net.new()
+    before, charged = read("used_memory"), owner.used()
+    # Other extensions need another link group.
+    with changed(ece_mask=0xFFFD):
+        net.prove(*connected(net, listener, client))
+    assert read("used_memory") - before > 512 * KIB
+    assert owner.used() - charged < 512 * KIB, (owner.used(), charged)
+
+
 def test_a_cgroup_full_of_cached_files_still_gets_smc(net):
     owner = Cgroup("cached")
     owner.limit(8 * MIB)
