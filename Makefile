@@ -23,7 +23,7 @@ In the lab, which sets itself up on first use (docs/testing.md):
   make torture [SEED=N] [MINUTES=30] [ONLY=NAMES] [SHORT=1] [FAST=1]
                                   bad peers, faults and limits at full size, then a soak
   make test-vectors VECTORS=FILE  parse a file of recorded SMC messages
-  make fuzz [ONLY=clc,llc,cdc,stream] [CPU_SECONDS=600]
+  make fuzz [ONLY=clc,llc,cdc,stream,extensions] [CPU_SECONDS=600]
                                   fuzz the protocol's parsers and state machines
   make bench [MEASURE=icount,memory,scale,time,programs,peers] [TRANSPORT=d,dibs,r]
              [STACKS=rs,c,tcp,unix] [WORKLOADS=NAMES] [ROUNDS=7] [JOBS=N] [PUBLISH=1]

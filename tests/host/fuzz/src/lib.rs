@@ -10,12 +10,13 @@ mod tests {
         pub mod cdc;
         pub mod clc;
         pub mod end;
+        pub mod extensions;
         pub mod input;
         pub mod llc;
         pub mod stream;
     }
 }
 
-pub use tests::properties::{cdc, clc, input::Input, llc, stream};
+pub use tests::properties::{cdc, clc, extensions, input::Input, llc, stream};
 use tests::properties::{end, input};
 use tests::support;

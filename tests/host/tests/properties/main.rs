@@ -6,6 +6,7 @@
 mod cdc;
 mod clc;
 mod end;
+mod extensions;
 mod input;
 mod llc;
 mod stream;
@@ -63,6 +64,11 @@ fn a_group_stays_sound_whatever_its_peer_says() {
 #[test]
 fn a_connection_stays_sound_whatever_its_peer_says() {
     holds(cdc::check, cdc::CASES);
+}
+
+#[test]
+fn bundles_and_elastic_rings_stay_sound_whatever_the_peer_says() {
+    holds(extensions::check, extensions::CASES);
 }
 
 #[test]
