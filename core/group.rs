@@ -22,7 +22,7 @@ use crate::{
     sys::{self, ib::Region, new_bh_lock, BhLock, Job, Pages, Worker},
     wire::{Gid, Instant, Mac, PeerId, Role, Version},
 };
-use core::mem::take;
+use core::{mem::take, net::Ipv6Addr};
 use kernel::{
     prelude::*,
     sync::{
@@ -45,6 +45,9 @@ pub struct GroupKey {
     pub namespace: u64,
     pub vlan: u16,
     pub peer_id: PeerId,
+    /// On a server: the TCP client's. Anyone can name another's ID and port, and a bad key would
+    /// then end that one's links.
+    pub client: Option<Ipv6Addr>,
     /// On a server: those that it would agree to, so that a change of them starts a new group.
     pub options: Options,
 }

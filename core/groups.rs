@@ -62,10 +62,12 @@ impl Directory {
         terms: &Terms,
         settings: Settings,
     ) -> Result<Seat, Reason> {
-        // A peer chooses its own ID, so its port counts too.
+        // A peer chooses its own ID, so a server goes by its address, and a client by its port too.
         let is_theirs = |group: &&Arc<Group>| {
-            (group.key.namespace, group.key.role) == (key.namespace, key.role)
-                && (group.key.peer_id == key.peer_id || group.first_peer == *peer)
+            (group.key.namespace, group.key.client) == (key.namespace, key.client)
+                && (key.client.is_some()
+                    || group.key.peer_id == key.peer_id
+                    || group.first_peer == *peer)
         };
         if self.all.len() >= MOST_IN_ALL
             || self.all.iter().filter(is_theirs).count() >= MOST_WITH_A_PEER

@@ -51,6 +51,7 @@ impl Host<'_> {
             namespace: self.sock.namespace(),
             vlan: self.interface().map_or(0, Interface::vlan),
             peer_id,
+            client: (role == Role::Server).then(|| self.sock.peer_address()),
             options: if role == Role::Server {
                 terms.options
             } else {

@@ -118,7 +118,10 @@ def main() -> int:
     install_tool()
     say("building the targets (about 3 min the first time)")
     programs = {
-        target: (built(target, "fuzzing"), built(target, "coverage", "RUSTFLAGS=-Cinstrument-coverage"))
+        target: (
+            built(target, "fuzzing"),
+            built(target, "coverage", "RUSTFLAGS=-Cinstrument-coverage"),
+        )
         for target in args.only
     }
     rows = [["Target", "CPU seconds", "Executions", "Edges", "Lines"]]

@@ -4,8 +4,7 @@
 
 use super::Sock;
 use crate::sys::raw;
-use core::net::{Ipv6Addr, SocketAddrV6};
-use kernel::prelude::*;
+use core::net::SocketAddrV6;
 
 pub struct Identity {
     /// IPv4 addresses come mapped.
@@ -38,14 +37,12 @@ impl Sock {
     }
 
     pub fn identity(&self) -> Identity {
-        let (sk, mut words) = (self.as_raw(), [0u32; 4]);
-        // SAFETY: Each only reads fields, and `words` has the size and alignment of an `in6_addr`.
+        let sk = self.as_raw();
+        // SAFETY: Each only reads fields.
         unsafe {
-            raw::rs_sock_peer_address(sk, words.as_mut_ptr().cast());
-            let peer = <[u8; 16]>::read_from_bytes(words.as_bytes()).unwrap_or_default();
             Identity {
                 local: SocketAddrV6::new(self.local_address(), raw::rs_sock_local_port(sk), 0, 0),
-                peer: SocketAddrV6::new(Ipv6Addr::from(peer), raw::rs_sock_peer_port(sk), 0, 0),
+                peer: SocketAddrV6::new(self.peer_address(), raw::rs_sock_peer_port(sk), 0, 0),
                 interface: raw::rs_sock_bound_interface(sk),
                 cookie: self.cookie(),
                 inode: raw::rs_sock_inode(sk),

@@ -193,9 +193,18 @@ impl Sock {
 
     /// An IPv4 address comes mapped.
     pub fn local_address(&self) -> Ipv6Addr {
+        self.address(raw::rs_sock_local_address)
+    }
+
+    /// An IPv4 address comes mapped.
+    pub fn peer_address(&self) -> Ipv6Addr {
+        self.address(raw::rs_sock_peer_address)
+    }
+
+    fn address(&self, read: unsafe extern "C" fn(*mut raw::sock, *mut raw::in6_addr)) -> Ipv6Addr {
         let mut words = [0u32; 4];
-        // SAFETY: `words` has the size and alignment of an `in6_addr`.
-        unsafe { raw::rs_sock_local_address(self.as_raw(), words.as_mut_ptr().cast()) };
+        // SAFETY: Either helper only reads fields. `words` has the size and alignment of an `in6_addr`.
+        unsafe { read(self.as_raw(), words.as_mut_ptr().cast()) };
         Ipv6Addr::from(
             <[u8; 16] as FromBytes>::read_from_bytes(words.as_bytes()).unwrap_or_default(),
         )

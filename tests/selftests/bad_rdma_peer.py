@@ -14,7 +14,7 @@ from select import POLLERR, POLLIN
 import ordeal
 import roce
 from harness import errno_of, read_exactly, ready
-from mirror import mirror
+from mirror import FAR, mirror
 from mock_peer import MockServer, assert_dropped, patched, receive_decline
 from ordeal import PATIENCE, chance, size
 from outcome import Info, Mode, assert_works_over_tcp, extensions, info
@@ -32,6 +32,7 @@ from rdma_peer import (
     MESSAGE_SIZE,
     OUR_ADDRESS,
     TEST_LINK,
+    Buffer,
     Peer,
 )
 from roce import TARGET
@@ -282,6 +283,15 @@ def test_claim_to_have_lost_the_group_ends_it_only_if_that_is_true(new_peer, _):
     eventually(lambda: alive.has_said_goodbye, patience=PATIENCE)
 
 
+@beside_an_honest_peer
+def test_stranger_with_a_peers_name_gets_no_place_in_its_group(_, honest):
+    for source, is_stranger in [(FAR, False), (FAR[:-1] + "3", True)]:
+        tcp, accept = honest.peer.propose(source)
+        with tcp:
+            assert bool(accept[7] & FIRST_CONTACT) == is_stranger
+            assert (Buffer.of(accept).queue_pair != honest.theirs.queue_pair) == is_stranger
+
+
 def random_message(rng, peer, streams):
     """Mostly well-formed, and full of numbers that mean something to the group."""
     buffers = [buffer for it in streams for buffer in (it.ours, it.theirs)]
@@ -319,7 +329,9 @@ def await_fate(peer, witness):
 def test_random_messages_cost_at_most_that_peers_group(new_peer, honest):
     for number in range(size(10, 200)):
         rng = chance("messages", number)
-        peer = new_peer(**[*ROLES, *[{"version": 2, "extensions": EVERY_EXTENSION}] * 2][number % 5])
+        peer = new_peer(
+            **[*ROLES, *[{"version": 2, "extensions": EVERY_EXTENSION}] * 2][number % 5]
+        )
         witness, *streams = (peer.open() for _ in range(3))
         for _ in range(60):
             found = random_message(rng, peer, streams)

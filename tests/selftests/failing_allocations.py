@@ -79,7 +79,9 @@ def open_connection(hosts, ends):
         ends.append(client := hosts.new_client())
         client.connect(listener.getsockname())
         # A server may fail after its client has connected, and then resets it.
-        eventually(lambda: any(ready(it, POLLIN, 0.01) for it in (listener, client)), True, PATIENCE)
+        eventually(
+            lambda: any(ready(it, POLLIN, 0.01) for it in (listener, client)), True, PATIENCE
+        )
         listener.setblocking(False)
         ends.append(listener.accept()[0])
 
@@ -136,7 +138,9 @@ def await_second_link(hosts, injector, before):
     """Its CONFIRM LINK is acknowledged and answered, unless a failure comes first."""
 
     def is_confirmed():
-        return all(now >= then + 2 for now, then in zip(packets_received(hosts), before, strict=True))
+        return all(
+            now >= then + 2 for now, then in zip(packets_received(hosts), before, strict=True)
+        )
 
     eventually(lambda: injector.has_fired() or is_confirmed(), patience=PATIENCE)
 

@@ -170,7 +170,9 @@ def test_namespace_deleted_with_bytes_unsent(net):
             for sock in (hearer, speaker, waiter):
                 sock.close()
             with survivor:
-                eventually(lambda: [name for _, name in socket.if_nameindex()], ["lo"], 2 * PATIENCE)
+                eventually(
+                    lambda: [name for _, name in socket.if_nameindex()], ["lo"], 2 * PATIENCE
+                )
 
 
 def write_until_full(sock):
@@ -331,7 +333,9 @@ def test_close_racing_the_handshake(net, place=two_hosts):
         hosts.strike(lambda port: shape(port, "delay", "3ms"))
         for _ in range(size(60, 1000)):
             delay, length = rng.choice([0, *[rng.random() / 25] * 3]), rng.choice(WRITE_SIZES)
-            leave = rng.choice([socket.socket.close, socket.socket.close, half_close, abort, disconnect])
+            leave = rng.choice(
+                [socket.socket.close, socket.socket.close, half_close, abort, disconnect]
+            )
             with hosts.listener() as listener:
                 race = rng.choice([speak_and_close, serve_and_close])
                 outcome, sent = race(hosts, listener, delay, length, leave)

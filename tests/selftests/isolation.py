@@ -102,7 +102,9 @@ def assert_no_kernel_address(samples):
         high, low = (re.escape(top.to_bytes(4, order)) for order in ("big", "little"))
         patterns += [high + below + b"...", b"..." + below + low]
     finder = re.compile(b"|".join(patterns), re.DOTALL)
-    assert all(finder.search(it.to_bytes(8, order)) for it in addresses for order in ("big", "little"))
+    assert all(
+        finder.search(it.to_bytes(8, order)) for it in addresses for order in ("big", "little")
+    )
     for sample in samples:
         assert not finder.search(sample), sample.hex()
 

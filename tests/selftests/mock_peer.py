@@ -100,8 +100,8 @@ def listener_for_mocks(net, backlog=16):
     return listener
 
 
-def mock_client(listener):
-    return without_delay(socket.create_connection((FAR, listener.getsockname()[1])))
+def mock_client(listener, source=FAR):
+    return without_delay(socket.create_connection((source, listener.getsockname()[1])))
 
 
 class MockServer:

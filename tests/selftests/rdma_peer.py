@@ -189,8 +189,8 @@ class Peer:
         stream.sock.settimeout(PATIENCE)
         return stream
 
-    def propose(self):
-        tcp = mock_client(self.listener)
+    def propose(self, source=FAR):
+        tcp = mock_client(self.listener, source)
         tcp.sendall(self.proposal)
         return tcp, receive(tcp, ACCEPT)
 

@@ -74,7 +74,10 @@ def two_hosts(net, tag=""):
     else:
         with hosts(2) as (client, server):
             cable(client, "c0", server, "s0")
-            cards = [(client, Port("c0", "", "10.0.0.1/24")), (server, Port("s0", "", f"{SERVER}/24"))]
+            cards = [
+                (client, Port("c0", "", "10.0.0.1/24")),
+                (server, Port("s0", "", f"{SERVER}/24")),
+            ]
             for host, port in cards:
                 host.ip(f"address add {port.address} dev {port.interface}")
             yield TwoHosts(net, client, server, cards)

@@ -146,7 +146,11 @@ impl Run {
         let view = |it: &Flow| (it.both_sides(), it.inbound.size(), it.outbound.room());
         let (before, inline) = (view(&self.flow), self.inline);
         let Ok(news) = self.flow.receive(&record.packet.message, || inline) else {
-            assert_eq!(view(&self.flow), before, "a refused message leaves its mark");
+            assert_eq!(
+                view(&self.flow),
+                before,
+                "a refused message leaves its mark"
+            );
             return input.note("a refused message");
         };
         let arrived = offsets(news.arrival.span).map(|offset| self.ring[offset]);
