@@ -234,7 +234,7 @@ def test_random_bytes_changed(net):
 
 
 def relay_with_changes(relay, spoilt, rng):
-    """Passes on whatever comes, for as long as the ends answer at once. Then both programs write."""
+    """Passes on whatever comes, while the ends answer at once. Then both programs write."""
     message = relay.message
     for relay.kind in KINDS:
         for _ in range(rng.choice([1, 1, 3]) if relay.kind == spoilt else 0):

@@ -46,7 +46,7 @@ def carry(sender, receiver, length):
         got = bytearray()
         while len(got) < length:
             eventually(lambda: unread(receiver) >= min(ring(receiver) * 3 // 4, length - len(got)))
-            got += receiver.recv(MOST)
+            got.extend(receiver.recv(MOST))
         return got
 
     assert at_once([lambda: sender.sendall(data), read])[1] == data

@@ -207,8 +207,9 @@ def kill_one(hosts, rng):
     os.read(started, 1)
     os.close(started)
     os.close(go)
+    delay = rng.random() ** 3 / 2
 
-    def kill(delay=rng.random() ** 3 / 2):
+    def kill():
         time.sleep(delay)
         os.kill(pid, signal.SIGKILL)
         assert os.waitpid(pid, 0)[1] == signal.SIGKILL

@@ -117,7 +117,7 @@ def converse(ends):
 
 
 def test_no_kernel_address_is_on_the_wire(net):
-    """On SMC-R that includes a second link, a failover, and the keys of a link that is added again."""
+    """On SMC-R that includes a second link, a failover, and the keys of a link that returns."""
     with two_hosts(net) as pair:
         with pair.client:
             capture = Capture()

@@ -53,7 +53,7 @@ def datagram(opcode, queue_pair, psn, body):
 
 
 class QueuePair:
-    """`take_message` gets each send. Writes land in `regions`, which has (address, bytes) by key."""
+    """`take_message` gets each send. Writes land in `regions`, an (address, bytes) by key."""
 
     def __init__(self, adapter, number, take_message):
         self.adapter, self.number, self.take_message = adapter, number, take_message

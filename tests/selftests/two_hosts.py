@@ -1,4 +1,4 @@
-"""A client's and a server's namespace, joined so that the guest's transport carries their streams."""
+"""A client's and a server's namespace, joined so that the guest's transport serves them."""
 
 import contextlib
 import os
