@@ -304,12 +304,13 @@ impl Flow {
     #[inline(always)]
     pub fn is_at_rest(&self, may_hold: impl FnOnce() -> bool) -> bool {
         let outbound = &self.outbound;
-        let nothing_to_send = || match outbound.unannounced() {
-            0 => true,
-            _ if outbound.is_blocked() => !outbound.has_news(),
-            _ => outbound.is_short_of_a_batch() && may_hold(),
-        };
-        !self.eventful && !self.inbound.owes_update() && nothing_to_send()
+        !self.eventful
+            && !self.inbound.owes_update()
+            && match outbound.unannounced() {
+                0 => true,
+                _ if outbound.is_blocked() => !outbound.has_news(),
+                _ => outbound.is_short_of_a_batch() && may_hold(),
+            }
     }
 
     #[inline]

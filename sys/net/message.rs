@@ -121,7 +121,10 @@ impl Outgoing<'_> {
     /// The same without sleeping. Returns whether it copied.
     #[inline(always)]
     pub fn try_copy_to(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> bool {
-        without_faults(|| self.copy_to(pages, pieces))
+        without_faults(
+            #[inline(always)]
+            || self.copy_to(pages, pieces),
+        )
     }
 
     /// Whether it has nothing but bytes, and perhaps `MSG_MORE`.
