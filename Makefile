@@ -26,7 +26,7 @@ In the lab, which sets itself up on first use (docs/testing.md):
   make fuzz [ONLY=clc,llc,cdc,stream,extensions] [CPU_SECONDS=600]
                                   fuzz the protocol's parsers and state machines
   make bench [MEASURE=icount,memory,scale,time,programs,peers] [TRANSPORT=d,dibs,r]
-             [STACKS=rs,c,tcp,unix] [WORKLOADS=NAMES] [ROUNDS=7] [JOBS=N] [PUBLISH=1]
+             [STACKS=rs,c,tcp,unix] [WORKLOADS=NAMES] [ROUNDS=N] [JOBS=N] [PUBLISH=1]
                                   compare with the C module, TCP and Unix sockets
   make module [KERNEL=debug]      only build the module, for a lab kernel
   make lint                       check formatting and run the linters
