@@ -8,7 +8,6 @@ import random
 import re
 import select
 import socket
-import time
 from pathlib import Path
 
 import tracing
@@ -16,6 +15,7 @@ from cgroups import Cgroup
 from ctl import assert_doctor_names, assert_ss_names, listing
 from harness import errno_of, main, read_exactly
 from outcome import Mode, Reason, assert_declined, assert_reason, connected, info
+from probes import eventually
 from streams import exchange
 from sysctls import DIRECTORY, changed, new_namespace, read, write
 
@@ -36,13 +36,6 @@ def stuff(sock):
         if not select.select([], [sock], [], 0.1)[1]:
             sock.setblocking(True)
             return total
-
-
-def eventually(holds):
-    deadline = time.monotonic() + 15
-    while not holds() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return holds()
 
 
 def test_the_cap_is_the_hosts_alone(_):
@@ -67,7 +60,7 @@ def test_the_count_follows_a_burst_and_returns(net):
     for client, server in pairs[1:]:
         server.close()
         client.close()
-    assert eventually(lambda: read("used_memory") <= before), (read("used_memory"), before)
+    eventually(lambda: max(read("used_memory") - before, 0), 0, patience=15)
 
 
 def test_at_the_cap_a_new_connection_falls_back(net):
