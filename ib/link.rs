@@ -15,7 +15,7 @@ use crate::{
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// Requests that data never takes, so that control messages always fit.
-const RESERVED: u32 = 2 * llc::WINDOW as u32;
+const RESERVED: u32 = 3 * llc::WINDOW as u32;
 /// The least that a sender is let in for: a write on each side of the wrap, and a message.
 const LEAST_BATCH: u32 = 3;
 /// Devices don't say how much they can inline, so these are tried in turn.

@@ -114,7 +114,7 @@ impl SmcSocket {
     /// Looks for what the TCP connection under a stream shouldn't do. Takes no lock.
     /// Returns whether there was anything to see.
     fn notice_tcp(self: &Arc<Self>) -> bool {
-        let failed = self.sock.is(TcpState::Closed) && self.sock.has_error();
+        let failed = self.sock.has_failed();
         if failed {
             self.cues.tcp_failed.store(true, Relaxed);
         }

@@ -25,6 +25,8 @@ use kernel::{prelude::*, sync::Arc};
 const ORPHAN_MS: u32 = 240_000;
 /// How long it then waits for the peer's last message.
 const FAREWELL_MS: u32 = 60_000;
+/// How often it looks whether TCP has been reset meanwhile, since nothing watches that any more.
+const RESET_CHECK_MS: u32 = 2000;
 
 /// Who has the TCP connection.
 pub enum Tcp {
@@ -250,6 +252,11 @@ impl Connection {
             || (released && Self::is_finished(state));
     }
 
+    /// Whether bytes still wait that a program wrote before it closed.
+    fn is_orphan(state: &State) -> bool {
+        state.closing.released && !state.queue.is_empty()
+    }
+
     /// When the peer's silence ends the connection.
     fn patience_ends(&self, state: &State) -> Option<Instant> {
         let wait = match (state.queue.is_empty(), self.sock.user_timeout_ms()) {
@@ -272,6 +279,7 @@ impl Connection {
             state.hold.corked_until,
             state.doubt_until,
             state.spent_until,
+            Self::is_orphan(state).then(|| sys::now().after(RESET_CHECK_MS)),
         ];
         if let Some(deadline) = deadlines
             .into_iter()
@@ -295,6 +303,9 @@ impl Connection {
             state.hold.corked_until.take_if(|until| *until <= now);
             Self::drop_spent(state, now);
             self.end_doubt(state, effects, now);
+            if Self::is_orphan(state) && self.sock.has_failed() {
+                self.fail(state, effects, None);
+            }
             let late = self.patience_ends(state).is_some_and(|end| end <= now);
             let given_up = late && state.queue.is_empty();
             if late && !given_up {

@@ -208,9 +208,17 @@ impl SendQueue {
         Ok(())
     }
 
-    /// Stages opening `region` to the peer's writes, whose completion reports `tag`.
+    /// Stages opening `region` to the peer's writes, whose completion reports `tag`. It may take two
+    /// requests.
     pub fn register(&mut self, region: &Arc<Region>, tag: u64) -> Result {
         self.seal()?;
+        // After a lost packet, soft-RoCE would repeat the registration along with what came before
+        // it, and fail. An invalidation is the one request that waits for all earlier ones.
+        // SAFETY: The queue pair is valid once it is attached.
+        if unsafe { raw::rs_ib_is_soft_roce(self.qp) } {
+            let fence = self.stage(Slot::Idle, raw::IB_WR_LOCAL_INV, 0, None)?;
+            fence.common.ex.invalidate_rkey = region.rkey;
+        }
         let request = self.stage(
             Slot::Registering(region.clone(), tag),
             raw::IB_WR_REG_MR,

@@ -173,6 +173,11 @@ impl Sock {
         self.raw_error() != 0
     }
 
+    /// Whether TCP was reset or timed out, and nobody has taken that error.
+    pub fn has_failed(&self) -> bool {
+        self.is(TcpState::Closed) && self.has_error()
+    }
+
     pub fn take_error(&self) -> Option<Error> {
         // SAFETY: Swaps the field atomically.
         kernel::error::to_result(unsafe { raw::rs_sock_take_error(self.as_raw()) }).err()

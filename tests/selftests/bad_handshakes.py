@@ -252,6 +252,8 @@ def relay_with_changes(relay, spoilt, rng):
         relay.server = relay.listener.accept()[0]
     for end in filter(None, (relay.client, relay.server)):
         errno_of(end.send, bytes(70_000), socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+        # If it has no real peer, only TCP's reset can still end its wait for a reader.
+        end.close()
 
 
 def test_log_is_rate_limited(net):

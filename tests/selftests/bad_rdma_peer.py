@@ -265,6 +265,9 @@ def test_bad_bundle_costs_a_connection_or_if_it_is_torn_that_peers_group(new_pee
         assert read_exactly(sound.sock, 5) == b"whole"
         assert errno_of(wild.sock.recv, 1) == errno.EPROTO
         peer.link.send(record(torn.cursors(producer=(0, 5)), b"never", length))
+        if length < 5:
+            # That record is whole, and the tear comes after it.
+            assert read_exactly(torn.sock, 5) == b"\0neve"
         assert_cut(torn)
         peer.vanish()
 
@@ -273,9 +276,8 @@ def test_bad_bundle_costs_a_connection_or_if_it_is_torn_that_peers_group(new_pee
 def test_claim_to_have_lost_the_group_ends_it_only_if_that_is_true(new_peer, _):
     alive, dead = new_peer(), new_peer()
     kept, lost = alive.open(), dead.open()
-    dead.link.is_deaf = True
     for peer in (alive, dead):
-        peer.claim_to_have_lost_the_group()
+        peer.claim_to_have_lost_the_group(truly=peer is dead)
     assert_cut(lost)
     kept.prove()
     assert alive.propose()[1][7] & FIRST_CONTACT

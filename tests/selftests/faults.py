@@ -70,6 +70,7 @@ def test_loss_with_reordering(net):
 
     with two_hosts(net) as hosts:
         load = loaded(hosts)
+        before = hosts.links()
         cure = hosts.strike(spoil)
         for _ in range(size(4, 40)):
             ends = hosts.ends(1)
@@ -77,6 +78,7 @@ def test_loss_with_reordering(net):
             for end in rng.sample(ends, 2):
                 end.close()
         load.await_progress(patience=PATIENCE)
+        assert hosts.links() == before, "a link was given up"
         cure()
         assert_loses_nothing(load)
 

@@ -194,9 +194,10 @@ class Peer:
         tcp.sendall(self.proposal)
         return tcp, receive(tcp, ACCEPT)
 
-    def claim_to_have_lost_the_group(self):
+    def claim_to_have_lost_the_group(self, *, truly):
         """It takes only TCP, so anyone who knows the peer's name can say that."""
         tcp, _ = self.propose()
+        self.link.is_deaf = truly
         tcp.sendall(patched(decline(1), 7, bytes([0x10 | OUT_OF_SYNC])))
         self.listener.accept()[0].close()
         tcp.close()

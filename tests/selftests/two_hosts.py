@@ -34,6 +34,9 @@ class TwoHosts:
             assert_carried_by(end, smc_transport())
         return ends
 
+    def links(self):
+        return [[link[:2] for link in host.links()] for host in (self.client, self.server)]
+
     def await_both_links(self):
         for host in (self.client, self.server) if OVER_RDMA else ():
             host.await_links(*(port.interface for port in host.ports))
