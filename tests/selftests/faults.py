@@ -18,7 +18,7 @@ import raw
 from carrier import assert_carried_by
 from churn import churn
 from harness import errno_of, in_child, ready, smc_transport
-from links import drop_everything, remove_address, remove_device, shape, take_port_down
+from links import drop_everything, remove_address, remove_device, reshape, shape, take_port_down
 from load import LARGEST, WRITE_SIZES, Load
 from ordeal import PATIENCE, chance, size
 from outcome import Mode, Reason, assert_declined, info
@@ -66,9 +66,10 @@ def test_loss_with_reordering(net):
 
     def spoil(port):
         seed = str(rng.getrandbits(31))
-        return shape(port, "loss", "1%", "delay", "2ms", "reorder", "98%", "seed", seed)
+        return reshape(port, "loss", "1%", "delay", "2ms", "reorder", "98%", "seed", seed)
 
     with two_hosts(net) as hosts:
+        hosts.strike(shape)
         load = loaded(hosts)
         before = hosts.links()
         cure = hosts.strike(spoil)

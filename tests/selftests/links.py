@@ -89,5 +89,12 @@ def shape(port, *netem):
     return lambda: subprocess.check_call(["tc", "qdisc", "delete", "dev", port.interface, "root"])
 
 
+def reshape(port, *netem):
+    """After `shape`. While a queue is added or deleted it refuses packets, which ends a link."""
+    change = ["tc", "qdisc", "change", "dev", port.interface, "root", "netem"]
+    subprocess.check_call([*change, *netem])
+    return lambda: subprocess.check_call(change)
+
+
 def drop_everything(port):
     return shape(port, "loss", "100%")
