@@ -20,7 +20,7 @@ mod receiver;
 mod resize;
 mod sender;
 
-pub use bundle::{BadBundle, Bundle, Record};
+pub use bundle::{Bundle, Record};
 pub use cursor::{Cursor, Span};
 pub use flow::{Flow, Phase, Reset};
 pub use inbound::{Inbound, UrgentByte};
@@ -32,3 +32,7 @@ pub use sender::{Delivery, Sender};
 /// The peer sent a cursor, or a word about rings, that can't be true.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BadCursor;
+
+/// A bundle ends inside a record, or has something else in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BadBundle;

@@ -3,7 +3,7 @@
 //! Our extension of SMC-R's format: one send holds the messages of several connections, and behind
 //! each the last bytes that it reports, in place of an RDMA write.
 
-use super::{Flow, Packet, Span};
+use super::{BadBundle, Flow, Packet, Span};
 
 /// Where a message says how many bytes follow it.
 const CARRIED_AT: usize = 26;
@@ -41,10 +41,6 @@ impl<'a> Record<'a> {
         Some((inbound.coming(new.wrapping_sub(len), len), bytes))
     }
 }
-
-/// A bundle ends inside a record, or has something else in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BadBundle;
 
 /// The records of one send. A plain CDC message is a bundle of one.
 pub struct Bundle<'a> {

@@ -93,7 +93,7 @@ impl Note {
             Some((number, Answer::Refused)) => number,
             Some((number, Answer::Accepted)) => number | !LAST_NUMBER,
         };
-        offer | u64::from(answer) << 32
+        offer | (u64::from(answer) << 32)
     }
 }
 

@@ -65,11 +65,10 @@ impl Patience {
     /// Tries `ready` once, and then for as long as `microseconds` while the call may block and
     /// nothing else wants the CPU.
     pub fn spin(&self, microseconds: u32, mut ready: impl FnMut() -> bool) -> bool {
-        // SAFETY: Both only read the clock or the current task.
-        let (now, should_yield) = (
-            || unsafe { raw::rs_nanoseconds() },
-            || unsafe { raw::rs_should_yield() },
-        );
+        // SAFETY: Only reads the clock.
+        let now = || unsafe { raw::rs_nanoseconds() };
+        // SAFETY: Only looks at the current task.
+        let should_yield = || unsafe { raw::rs_should_yield() };
         let until = now().saturating_add(u64::from(microseconds).saturating_mul(1000));
         while !ready() {
             if self.check().is_err() || should_yield() || until <= now() {

@@ -40,6 +40,9 @@ fn encode(records: &[Record]) -> Vec<u8> {
     records.iter().flat_map(each).collect()
 }
 
+/// An offset and a length on each side of the ring's end.
+type Pieces = [(u32, u32); 2];
+
 fn records(bytes: &[u8]) -> Vec<Result<Record<'_>, BadBundle>> {
     Bundle::parse(bytes).unwrap().collect()
 }
@@ -55,7 +58,7 @@ fn reader(produced: u32, consumed: u32) -> Flow {
 }
 
 /// The pieces of the ring that a record's bytes go to, and those bytes.
-fn place<'a>(flow: &Flow, produced: u32, bytes: &'a [u8]) -> Option<([(u32, u32); 2], &'a [u8])> {
+fn place<'a>(flow: &Flow, produced: u32, bytes: &'a [u8]) -> Option<(Pieces, &'a [u8])> {
     let packet = packet(2, produced, 0);
     let (span, bytes) = Record { packet, bytes }.place(flow)?;
     Some((span.pieces(0), bytes))
