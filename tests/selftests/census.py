@@ -10,8 +10,8 @@ from netlink import GENERAL, number
 
 CONNECTIONS_IN = {R_GROUPS: 6, D_GROUPS: 5}
 IN_USE, CACHED = 1, 2
-# A buffer whose peer never said goodbye is kept for a minute.
-PATIENCE = 75
+# A closed connection waits a minute for its peer's goodbye. With none, its ring is kept another.
+PATIENCE = 60 + 60 + 15
 
 
 def groups():

@@ -11,6 +11,7 @@ import socket
 from pathlib import Path
 
 import tracing
+from administration_r import end_groups
 from cgroups import Cgroup
 from ctl import assert_doctor_names, assert_ss_names, listing
 from harness import errno_of, main, read_exactly
@@ -152,6 +153,8 @@ def test_children_are_charged_to_the_listeners_cgroup(net):
 
 
 def test_rdma_rings_stop_short_of_a_cgroups_limit(net):
+    # Cached rings would serve further connections, whose sockets then fill the cgroup.
+    end_groups()
     net.pair()
     owner = Cgroup("small")
     with owner.joined():
