@@ -22,7 +22,7 @@ from probes import eventually
 from streams import exchange
 
 BOTH_LINKS = ["rxe0", "rxe1"]
-ALL_EXTENSIONS = (0x025253, 3)
+ALL_EXTENSIONS = (0x025253, 0x107)
 TAIL = bytes(range(251)) * 120
 
 
