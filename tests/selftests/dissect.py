@@ -23,6 +23,8 @@ from topology import Service, two_cables
 
 EID = "SMC-RS-LAB"
 RING, LENGTH = 1 << 16, 70_001
+# Without bundles, which tshark does not know, and elastic rings, which change keys and cursors.
+PLAIN_CDC = 0x3
 ROCE_PORT, SEND_ONLY = (4791).to_bytes(2), 4
 CLC_TYPES = {1, 2, 3, 4}
 # Version 2's have 0x20 on top. CONFIRM RKEY CONTINUATION would need a fourth link.
@@ -175,7 +177,10 @@ def check_version_2(packets, rkey):
 
 def test_every_message_is_dissected_with_the_right_fields(net):
     with contextlib.ExitStack() as stack:
-        episodes = [Episode(net, stack, "a"), Episode(net, stack, "b", ece_mask=0)]
+        episodes = [
+            Episode(net, stack, "a", ece_mask=PLAIN_CDC),
+            Episode(net, stack, "b", ece_mask=0),
+        ]
         eid_table.request(eid_table.FLUSH)
         episodes.append(Episode(net, stack, "c"))
         # The closed connections' RMBs are withdrawn, and two ends on two links are left.
