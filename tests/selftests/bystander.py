@@ -1,12 +1,14 @@
 """A connection in a process of its own, which streams both ways while cases go on beside it."""
 
 import socket
+from pathlib import Path
 
 from harness import in_child
 from load import Load
 
 PROGRESS, STOP, DONE = b"p", b"s", b"d"
-PAUSE_SECONDS = 0.05
+# On the debug kernel, the shorter pause would give soft-RoCE work for a whole CPU.
+PAUSE_SECONDS = 0.4 if Path("/proc/lockdep").exists() else 0.05
 
 
 class Bystander:
