@@ -1,10 +1,11 @@
 """Where the running kernel has its code."""
 
-from pathlib import Path
+import subprocess
 
 
 def code_of(function):
     """The range of addresses that a kernel function has."""
-    symbols = [line.split() for line in Path("/proc/kallsyms").read_text().splitlines()]
-    (start,) = (int(address, 16) for address, _, name, *_ in symbols if name == function)
-    return start, min(a for address, *_ in symbols if (a := int(address, 16)) > start)
+    # The list is in order of address. On the debug kernel, Python is slow to read it all.
+    lines = subprocess.check_output(["grep", "-m1", "-A8", f" {function}$", "/proc/kallsyms"])
+    start, *later = (int(line.split()[0], 16) for line in lines.splitlines())
+    return start, min(address for address in later if address > start)
