@@ -116,14 +116,19 @@ def set_address(host, port, address):
         fcntl.ioctl(sock, SIOCSIFADDR, request)
 
 
+def has_ipv4_gid(port):
+    """A removed GID keeps its slot until its queue pairs are freed, so the next may get another."""
+    table = DEVICES / port.device / "ports/1/gids"
+    return any(":ffff:" in (table / str(slot)).read_text() for slot in range(5))
+
+
 def end_groups(hosts):
     """A link goes with its address. Both ends' do, since one may not have heard of the other."""
     for present in (False, True):
         for host, port in hosts.cards:
             address = socket.inet_aton(port.address.partition("/")[0])
             set_address(host, port, address if present else bytes(4))
-            table = DEVICES / port.device / "ports/1/gids/1"
-            eventually(lambda it=table: "ffff" in it.read_text(), present, PATIENCE)
+            eventually(lambda it=port: has_ipv4_gid(it), present, PATIENCE)
         for host in (hosts.client, hosts.server) if not present else ():
             host.await_links()
 
