@@ -20,7 +20,7 @@ import scenarios_sysctls
 import sysctls
 from eid_table import ADD, entry, request
 from general_family import DISABLE_SEID
-from harness import Net, errno_of, passes, report
+from harness import Net, add_name_options, errno_of, is_chosen, passes, report
 from outcome import FIXED_RINGS
 
 # On soft-RoCE the C module takes the first GID of lo, whatever the connection's address is.
@@ -62,15 +62,13 @@ def agree(ours, theirs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", help="run only scenarios with one of these in their name"
-    )
-    parts = parser.parse_args().names or [""]
+    add_name_options(parser)
+    args = parser.parse_args()
     scenarios = {
         name.removeprefix("scenario_"): scenario
         for subject in SUBJECTS
         for name, scenario in vars(subject).items()
-        if name.startswith("scenario_") and any(part in name for part in parts)
+        if name.startswith("scenario_") and is_chosen(name, args)
     }
     # Earlier programs leave link groups behind.
     subprocess.check_call("rmmod smc_rs && smc-load", shell=True)
