@@ -19,6 +19,8 @@ from tracing import traced
 
 GROUP_ID, CONNECTIONS, VERSION_2, BUFFER_TYPE = 1, 6, 8, 11
 SHRUNK_RINGS = 2, 6, 7
+# A busy link would bundle the writes that autocorking lets go.
+NO_BUNDLES = 0xFFFB
 
 
 def rdma(command):
@@ -114,9 +116,11 @@ def test_small_writes_gather_unless_autocorking_is_off(net):
     os.sched_setaffinity(0, {0})
     workers.write_text("1")
     try:
-        gathered, in_tens, single = map(packets_for_writes, (65536, 10, 0))
+        with new_groups_with(ece_mask=NO_BUNDLES):
+            gathered, in_tens, single = map(packets_for_writes, (65536, 10, 0))
     finally:
         workers.write_text(allowed)
+        end_groups()
     assert gathered < in_tens < writes < single, (gathered, in_tens, single)
 
 
