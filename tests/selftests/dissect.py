@@ -26,6 +26,7 @@ RING, LENGTH = 1 << 16, 70_001
 # Without bundles, which tshark does not know, and elastic rings, which change keys and cursors.
 PLAIN_CDC = 0x3
 ROCE_PORT, SEND_ONLY = (4791).to_bytes(2), 4
+LLC_AT, ADD_LINK, IS_REPLY = 54, (0x02, 0x22), 0x80
 CLC_TYPES = {1, 2, 3, 4}
 # Version 2's have 0x20 on top. CONFIRM RKEY CONTINUATION would need a fourth link.
 LLC_TYPES = {1, 2, 3, 4, 6, 7, 9, 0x21, 0x22, 0x24, 0x25, 0x26, 0x27, 0x29, 0xFE}
@@ -73,9 +74,12 @@ class Episode:
         assert read_to_end(reader) == b""
         reader.close()
 
+        earlier = len(self.capture.collect())
         with client:
             cure = remove_device(client.ports[0])
             server.await_links(f"s1{name}")
+            # If the server's offer found the device back, the client would have nothing to ask.
+            eventually(lambda: any(map(answers_offer, self.capture.collect()[earlier:])))
             cure()
         client.await_links(f"c0{name}", f"c1{name}")
         receiver.sendall(b"moved")
@@ -105,14 +109,19 @@ def numbers(packets, field, **having):
     return [int(value, 0) for value in values(packets, field, **having)]
 
 
+def is_send(frame):
+    return frame[23] == socket.IPPROTO_UDP and frame[36:38] == ROCE_PORT and frame[42] == SEND_ONLY
+
+
+def answers_offer(frame):
+    return is_send(frame) and frame[LLC_AT] in ADD_LINK and bool(frame[LLC_AT + 3] & IS_REPLY)
+
+
 def carries_message(frame):
     """Whether it is a RoCE send, or a TCP segment that starts with an eye catcher."""
-    is_send = (
-        frame[23] == socket.IPPROTO_UDP and frame[36:38] == ROCE_PORT and frame[42] == SEND_ONLY
-    )
     payload = frame[34 + (frame[46] >> 4) * 4 :] if len(frame) > 46 else b""
     is_clc = frame[23] == socket.IPPROTO_TCP and payload.startswith(b"\xe2\xd4\xc3")
-    return frame[12:14] == b"\x08\0" and (is_send or is_clc)
+    return frame[12:14] == b"\x08\0" and (is_send(frame) or is_clc)
 
 
 def check_links(packets, episode):
