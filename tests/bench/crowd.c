@@ -13,6 +13,22 @@
 
 static int *fds, opened;
 
+// Free pages on the CPUs' own lists are not in MemFree, and vary by tens of MiB.
+static long listed_kib(void)
+{
+	FILE *file = fopen("/proc/zoneinfo", "r");
+	char line[256];
+	long pages = 0, count;
+
+	if (!file)
+		FAIL("can't read /proc/zoneinfo");
+	while (fgets(line, sizeof(line), file))
+		if (sscanf(line, " count: %ld", &count) == 1)
+			pages += count;
+	fclose(file);
+	return pages * (sysconf(_SC_PAGESIZE) >> 10);
+}
+
 static long free_kib(void)
 {
 	FILE *file = fopen("/proc/meminfo", "r");
@@ -21,7 +37,7 @@ static long free_kib(void)
 	if (!file || fscanf(file, "MemTotal: %*d kB MemFree: %ld", &kib) != 1)
 		FAIL("can't read /proc/meminfo");
 	fclose(file);
-	return kib;
+	return kib + listed_kib();
 }
 
 // ns for each connect. A first round trip makes sure that the server's work is counted too.
