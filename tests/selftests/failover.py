@@ -32,6 +32,8 @@ from probes import eventually
 DEVICES = ["rxe0", "rxe1"]
 PORTS = [Port(f"eth{n}", DEVICES[n], f"{address_on(n, HOST)}/24") for n in range(2)]
 LOST = {errno.ECONNABORTED, errno.ECONNRESET}
+# Two silent links are given up in turn, which takes up to 16 s with a TEST LINK each second.
+LOSS_PATIENCE = 30
 
 
 def restore_routes():
@@ -238,7 +240,7 @@ def test_last_link_removed(net):
 
 def assert_all_broke(load):
     """As in TCP, the error goes to just one of a socket's calls."""
-    for errors in load.errors(patience=30):
+    for errors in load.errors(LOSS_PATIENCE):
         assert LOST & set(errors), errors
 
 
@@ -257,6 +259,8 @@ def test_dead_peer(net):
     meeting.swap()
     cures = [drop_everything(port) for port in PORTS]
     assert_all_broke(load)
+    # The busy group may have ended at once, if a queue that was being added refused its packets.
+    reader.outcome.exception(LOSS_PATIENCE)
     assert reader.errno() == errno_of(idle.recv, 1) == errno.ECONNABORTED
     assert not links()
     for cure in cures:
