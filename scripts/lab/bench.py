@@ -19,7 +19,6 @@ class Part:
     transports: tuple[str, ...]
     # None for wall time, whose rounds the user sets.
     passes: int | None = None
-    default_rounds: int = 7
 
 
 PARTS = {
@@ -27,11 +26,12 @@ PARTS = {
     "memory": Part(MEMORY, ("d", "dibs", "r"), passes=1),
     "scale": Part(("crowd",), ("d", "r"), passes=1),
     "time": Part((*TIMED, "busy_poll"), ("d", "r")),
-    # One client's time is mostly the host's waking of idle guest CPUs, which varies widely.
-    "programs": Part(PROGRAMS, ("d",), default_rounds=15),
+    "programs": Part(PROGRAMS, ("d",)),
     "peers": Part(REMOTE, ("r",)),
 }
 WORKLOADS = dict.fromkeys(name for part in PARTS.values() for name in part.workloads)
+# A lone round trip is mostly the host's waking of idle guest CPUs, which varies widely.
+ROUNDS = 15
 # It measures nothing.
 REPORT = "report"
 
@@ -81,7 +81,6 @@ def counted_boots(name: str, transports: list[str], args: argparse.Namespace) ->
 def timed_boots(name: str, transports: list[str], args: argparse.Namespace) -> Iterator[Boot]:
     """One boot for each transport, in which the stacks take turns."""
     workloads = [workload for workload in PARTS[name].workloads if workload in args.workloads]
-    rounds = args.rounds or PARTS[name].default_rounds
     for transport in transports if workloads else []:
         options = ["--module", "none"]
         if name == "peers":
@@ -91,7 +90,7 @@ def timed_boots(name: str, transports: list[str], args: argparse.Namespace) -> I
             stacks = [*MODULES, *(OTHER_STACKS if transport == "d" else [])]
             stacks = [stack for stack in stacks if stack in args.stacks]
         if stacks:
-            yield Boot(name, transport, stacks, workloads, rounds, options)
+            yield Boot(name, transport, stacks, workloads, args.rounds, options)
 
 
 def plan(args: argparse.Namespace) -> list[Boot]:
@@ -134,7 +133,7 @@ def main() -> int:
     option("--transport", type=some_of(TRANSPORTS))
     option("--stacks", type=some_of(stacks), default=stacks)
     option("--workloads", type=some_of(WORKLOADS), default=WORKLOADS)
-    option("--rounds", type=positive, help="for wall time")
+    option("--rounds", type=positive, default=ROUNDS, help="for wall time")
     option("--jobs", type=positive, default=os.process_cpu_count(), help="guests that count")
     option("--publish", action="store_true", help="keep the figures in docs/, not in build/")
     args = parser.parse_args()
