@@ -5,6 +5,7 @@ usage: cpython_driver.py MODULE RESULTS PATTERN
 Runs in the environment that launcher.py makes. PATTERN picks tests by their ids.
 """
 
+import contextlib
 import faulthandler
 import gc
 import importlib
@@ -14,6 +15,7 @@ import os
 import re
 import socket
 import sys
+import threading
 import traceback
 import unittest
 
@@ -67,6 +69,18 @@ def flatten(suite):
         yield from flatten(member) if isinstance(member, unittest.TestSuite) else [member]
 
 
+def clean_up_after_the_client(test):
+    """A client thread's clean-ups would otherwise close its socket while it is still using it."""
+    last, add = contextlib.ExitStack(), test.addCleanup
+    add(last.close)
+
+    def add_cleanup(*call, **options):
+        is_server = threading.get_ident() == threading.main_thread().ident
+        (add if is_server else last.callback)(*call, **options)
+
+    test.addCleanup = add_cleanup
+
+
 def run_class(tests, output):
     """In a process of its own, so that a hang costs only this class."""
     if pid := os.fork():
@@ -86,6 +100,9 @@ def main():
         module.socketpair = socket._fallback_socketpair
     tests = flatten(unittest.defaultTestLoader.loadTestsFromModule(module))
     chosen = [test for test in tests if re.search(pattern, test.id())]
+    for test in chosen:
+        if isinstance(test, getattr(module, "ThreadableTest", ())):
+            clean_up_after_the_client(test)
     # Many tests collect garbage, and would each go through everything imported so far.
     gc.freeze()
     with open(results, "w") as output:
