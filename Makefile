@@ -18,7 +18,7 @@ option = $(if $2,$1='$2')
 define HELP
 In the lab, which sets itself up on first use (docs/testing.md):
   make demo                       Redis and a bulk transfer over TCP, SMC-D and SMC-R
-  make test [ONLY=NAMES] [FAST=1]
+  make test [ONLY=NAMES] [SHORT=1] [FAST=1]
                                   host tests, then kselftests in guests
   make torture [SEED=N] [MINUTES=30] [ONLY=NAMES] [SHORT=1] [FAST=1]
                                   bad peers, faults and limits at full size, then a soak
@@ -50,7 +50,7 @@ demo:
 	@$(LAB) demo
 
 test:
-	@$(LAB) test $(call option,--only,$(ONLY)) $(if $(FAST),--fast)
+	@$(LAB) test $(call option,--only,$(ONLY)) $(if $(SHORT),--short) $(if $(FAST),--fast)
 
 torture:
 	@$(LAB) torture $(call option,--seed,$(SEED)) $(call option,--minutes,$(MINUTES)) \

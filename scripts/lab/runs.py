@@ -21,6 +21,7 @@ class Run:
     kmemleak: bool
     package: bool
     debug_only: list[str]
+    short: list[str]
 
     @property
     def kernel(self) -> str:
@@ -33,6 +34,9 @@ class Run:
     @property
     def programs(self) -> list[str]:
         return [split(test)[1] for test in self.tests]
+
+    def shortened(self) -> "Run":
+        return replace(self, tests=self.short)
 
     def on_fast_kernel(self) -> "Run":
         """Without the tests that need the debug kernel."""
@@ -96,6 +100,7 @@ def parse(runs: dict[str, Any]) -> list[Run]:
             run.get("kmemleak", False),
             run.get("package", False),
             run.get("debug_only", []),
+            run.get("short", run["tests"]),
         )
         for name, run in runs.items()
     ]

@@ -129,13 +129,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="make test", description=__doc__)
     parser.add_argument("--only", type=names, default=[], help="parts of the runs' names")
     parser.add_argument("--fast", action="store_true", help="do without the debug kernel")
+    parser.add_argument("--short", action="store_true", help="only what CI has time for")
     args = parser.parse_args()
     only = args.only
     all_runs = runs.load()
     wanted = named(only, [HOST, *(run.name for run in all_runs)])
     selected = [run for run in all_runs if run.name in wanted]
+    if args.short:
+        selected = [run for run in map(Run.shortened, selected) if run.tests]
     if args.fast:
         selected = [run for run in map(Run.on_fast_kernel, selected) if run.tests]
+    if not selected and HOST not in wanted:
+        raise LabError("FAST or SHORT leaves out all of those runs")
 
     LOGS.mkdir(parents=True, exist_ok=True)
     total = Tally()
