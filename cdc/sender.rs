@@ -82,8 +82,9 @@ impl Sender {
         let mut message = flow.announce();
         if self.behind != 0 {
             // The stream broke before these bytes were written again, so they must not be read.
+            // Its end and its urgent byte are among them.
             message.producer = flow.outbound.before(self.behind).cursor;
-            message.flags &= !flag::DONE_WRITING;
+            message.flags &= !(flag::DONE_WRITING | flag::URGENT_PENDING | flag::URGENT_PRESENT);
         }
         let (sequence, token) = (self.sequence, self.token);
         Ok((

@@ -12,6 +12,7 @@ use support::{hex, Random};
 const RING: u32 = 1000;
 const URGENT: u16 = 0x6000;
 const VALIDATION: u16 = 0x0800;
+const DONE_WRITING: u16 = 0x0080;
 const CLOSED: u16 = 0x00c0;
 const ABORTED: u16 = 0x0020;
 const OLD: u8 = 1;
@@ -100,9 +101,9 @@ impl Writer {
         assert_eq!(self.sender.delivered(&mut self.flow, delivery), len);
     }
 
-    fn hear_consumed(&mut self, total: u32) {
+    fn hear(&mut self, consumed: u32, flags: u16) {
         self.flow
-            .receive(&packet(0, 0, total, 0).message, || true)
+            .receive(&packet(0, 0, consumed, flags).message, || true)
             .unwrap();
     }
 
@@ -119,7 +120,7 @@ impl Writer {
 fn a_move_names_the_last_acknowledged_message_and_writes_the_rest_again() {
     let mut writer = Writer::new();
     writer.send_acknowledged(900);
-    writer.hear_consumed(900);
+    writer.hear(900, 0);
     writer.send(50);
     writer.send(100);
     writer.flow.write(30, false);
@@ -140,7 +141,7 @@ fn a_move_names_the_last_acknowledged_message_and_writes_the_rest_again() {
 fn bytes_that_the_peer_has_read_are_not_written_again() {
     let mut writer = Writer::new();
     writer.send(300);
-    writer.hear_consumed(120);
+    writer.hear(120, 0);
     assert_eq!(writer.sender.switch(&mut writer.flow), 120);
     writer.expect(2, &[(120, 120, 180)], validation(0));
 }
@@ -164,7 +165,7 @@ fn a_close_waits_for_the_last_bytes_and_is_repeated_after_a_move() {
     let mut writer = Writer::new();
     let delivery = writer.send(10);
     writer.flow.close();
-    writer.expect(1, &[], packet(2, 10, 0, 0x0080));
+    writer.expect(1, &[], packet(2, 10, 0, DONE_WRITING));
     writer.sender.delivered(&mut writer.flow, delivery);
     writer.expect(1, &[], packet(3, 10, 0, CLOSED));
     writer.sender.switch(&mut writer.flow);
@@ -182,6 +183,21 @@ fn an_abort_never_announces_bytes_that_may_be_missing() {
     writer.sender.switch(&mut writer.flow);
     writer.expect(1, &[], validation(1));
     writer.expect(1, &[], packet(3, 10, 0, ABORTED));
+}
+
+#[test]
+fn a_cursor_that_stops_short_of_the_urgent_byte_marks_no_other() {
+    let mut writer = Writer::new();
+    writer.send_acknowledged(10);
+    writer.flow.write(20, true);
+    writer.flow.shut_down(false, true);
+    let lost = writer.transmit(1, RING).1;
+    assert_eq!(lost, packet(2, 30, 0, URGENT | DONE_WRITING));
+    writer.sender.switch(&mut writer.flow);
+    writer.hear(0, DONE_WRITING);
+    assert_eq!(writer.transmit(1, 5).0, [(10, 10, 5)]);
+    writer.hear(0, CLOSED);
+    writer.expect(1, &[], packet(3, 15, 0, CLOSED & !DONE_WRITING));
 }
 
 #[test]
