@@ -39,6 +39,9 @@ pub enum Way {
     Lost,
 }
 
+/// For a reply on a link in use, where both it and the request may queue behind data.
+const REPLY_MS: u32 = 10_000;
+
 /// The receipts that mean something. Any other names an RMB's errand.
 const CONFIRMED: Receipt = Receipt(1);
 const JOINED: Receipt = Receipt(2);

@@ -12,7 +12,7 @@
 //! Version 2 has the RMBs' new keys in those two messages, and version 1 sends them afterwards.
 
 use super::joining::Joining;
-use super::Control;
+use super::{Control, REPLY_MS};
 use crate::clc::Port;
 use crate::llc::link::{AddLink, AddLinkTail, RequestAddLink};
 use crate::llc::links::{Farewell, Link, State};
@@ -21,7 +21,7 @@ use crate::llc::{Phase, Receipt, Symmetry};
 use crate::wire::{Gid, Instant, Version};
 use core::ops::DerefMut;
 
-/// How long a server waits for each answer. New RMBs wait too, so it is short.
+/// How long a server waits for the new link to work. New RMBs wait too, so it is short.
 const SERVER_WAIT_MS: u32 = 3000;
 /// Linux's C server gives up after 5 s.
 const CLIENT_WAIT_MS: u32 = 7000;
@@ -186,10 +186,10 @@ where
 
     /// The same, where it is the peer's turn. The handshake times the first link.
     pub(super) fn await_peer(&mut self, stage: Stage) {
-        let wait_ms = if self.is_server() {
-            SERVER_WAIT_MS
-        } else {
-            CLIENT_WAIT_MS
+        let wait_ms = match stage {
+            _ if !self.is_server() => CLIENT_WAIT_MS,
+            Stage::Joining(joining) if joining.is_our_turn => SERVER_WAIT_MS,
+            _ => REPLY_MS,
         };
         let until = (self.phase == Phase::Up).then_some(self.now.after(wait_ms));
         if let Some(adding) = &mut self.adding {

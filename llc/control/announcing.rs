@@ -7,7 +7,7 @@
 //! the key for the connection's link, and the others are needed only after a DELETE LINK, which
 //! follows the notice.
 
-use super::Control;
+use super::{Control, REPLY_MS};
 use crate::llc::own_keys::State;
 use crate::llc::rkey::{ConfirmRkey, DeleteRkey, LinkKey, MoreRkeys, RMB_ADDRESS};
 use crate::llc::{Body, Driver, Event, LinkId, Message, OwnRmb, PeerRmb, PerLink, Phase};
@@ -15,8 +15,6 @@ use crate::llc::{Receipt, RemoteKey, Standing, WINDOW};
 use crate::wire::{Instant, List, Version};
 use core::ops::DerefMut;
 
-/// A link that delivers the request but no reply is of no use.
-const REPLY_MS: u32 = 10_000;
 const FIRST_RECEIPT: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +66,7 @@ impl Errands {
         self.iter().next().is_none()
     }
 
-    /// A link that owes a reply for too long.
+    /// A link that owes a reply for too long, and so is of no use.
     pub fn overdue(&self, now: Instant) -> Option<LinkId> {
         self.sent()
             .find_map(|(_, _, link, until)| (until <= now).then_some(link))

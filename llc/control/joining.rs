@@ -23,7 +23,7 @@ pub(super) struct Joining {
     to_list: usize,
     registering: usize,
     /// A server has all the keys; a client has been asked to confirm.
-    is_our_turn: bool,
+    pub is_our_turn: bool,
     has_confirmed: bool,
 }
 

@@ -302,6 +302,32 @@ fn an_unconfirmed_link_is_deleted_and_offered_again() {
 }
 
 #[test]
+fn answers_that_queue_behind_data_still_add_the_link() {
+    let mut end = End::up(charter(Server, V1));
+    end.open(B, Some(0xa2));
+    end.wait(9, [BUSY; 2]);
+    end.hear(A, add_link(REPLY, 0xc2, 2));
+    end.connect(B, 0xc2);
+    end.complete();
+    end.wait(9, [BUSY; 2]);
+    let keys = format!("02 01 0000 00000111 {}", remote_hex(0x222));
+    end.hear(A, Text(3, REPLY, keys));
+    end.log.sent.retain(|(link, _)| *link == B);
+    end.confirm(B, 2);
+    assert_eq!(end.way(B), Way::Use(B, remote(0x222)));
+}
+
+#[test]
+fn an_offer_that_gets_no_answer_is_given_up() {
+    let mut end = End::up(charter(Server, V2));
+    end.open(B, Some(0xa2));
+    end.wait(9, [BUSY; 2]);
+    assert_eq!(end.control.chore(), None);
+    end.wait(1, [BUSY; 2]);
+    assert_eq!(end.control.chore(), Some(Chore::Close(B)));
+}
+
+#[test]
 fn a_link_has_none_of_the_keys_from_an_earlier_one_in_its_place() {
     let mut end = End::up(charter(Client, V2));
     let keys = format!("8000 00*24 0100 00000111 {}", remote_hex(0x222));
