@@ -61,6 +61,24 @@ def assert_recovers(hosts):
     eventually(is_smc, patience=PATIENCE)
 
 
+def converse_despite_loss(hosts, rng):
+    """A new buffer's registration queues behind the load's repeated packets, and may be late."""
+    service = Service(hosts.net, hosts.client, hosts.server, SERVER)
+    with service.listener:
+        ends = service.connect()
+    decliner, peer = sorted(ends, key=lambda end: info(end).reason == Reason.PEER_DECLINED)
+    has_fallen_back = info(decliner).mode == Mode.TCP
+    if has_fallen_back:
+        assert_declined(decliner, peer, Reason.REGISTRATION)
+    else:
+        for end in ends:
+            assert_carried_by(end, smc_transport())
+    exchange(ends, rng.randrange(1, 100_000))
+    for end in rng.sample(ends, 2):
+        end.close()
+    return "TCP" if has_fallen_back else "SMC"
+
+
 def test_loss_with_reordering(net):
     rng = chance("loss")
 
@@ -73,11 +91,9 @@ def test_loss_with_reordering(net):
         load = loaded(hosts)
         before = hosts.links()
         cure = hosts.strike(spoil)
-        for _ in range(size(4, 40)):
-            ends = hosts.ends(1)
-            exchange(ends, rng.randrange(1, 100_000))
-            for end in rng.sample(ends, 2):
-                end.close()
+        outcomes = Counter(converse_despite_loss(hosts, rng) for _ in range(size(4, 40)))
+        print(f"# {dict(outcomes)}", flush=True)
+        assert outcomes["SMC"] > outcomes["TCP"]
         load.await_progress(patience=PATIENCE)
         assert hosts.links() == before, "a link was given up"
         cure()
