@@ -5,10 +5,22 @@ from pathlib import Path
 
 from harness import in_child
 from load import Load
+from outcome import info
 
 PROGRESS, STOP, DONE = b"p", b"s", b"d"
 # On the debug kernel, the shorter pause would give soft-RoCE work for a whole CPU.
 PAUSE_SECONDS = 0.4 if Path("/proc/lockdep").exists() else 0.05
+
+
+def await_progress(load, patience):
+    """The harm may be long past, so a failure prints all that the connection still knows."""
+    try:
+        load.await_progress(patience=patience)
+    except (AssertionError, OSError):
+        for stream, *jobs in zip(load.streams, load.senders, load.receivers, strict=True):
+            ends = [job.exception() if job.done() else "goes on" for job in jobs]
+            print(f"# {info(stream.sock)}; {stream.sent} sent, {stream.received} received; {ends}")
+        raise
 
 
 class Bystander:
@@ -24,7 +36,7 @@ class Bystander:
             load = Load(ends, pause=PAUSE_SECONDS)
             theirs.send(DONE)
             while (request := theirs.recv(1)) == PROGRESS:
-                load.await_progress(patience=patience)
+                await_progress(load, patience)
                 theirs.send(DONE)
             sent, received = load.stop()
             assert sent == received[::-1], (sent, received)
