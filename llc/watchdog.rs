@@ -6,10 +6,12 @@
 
 use super::TICK_MS;
 
-/// How many ticks a link may owe an answer while the group has another.
+/// How many ticks a silent link may owe an answer while the group has another.
 const PATIENCE: u8 = 3;
-/// The same for the last link, whose loss ends every connection.
-const LAST_PATIENCE: u8 = 10;
+const SILENCE_MS: u32 = PATIENCE as u32 * TICK_MS;
+/// The same for the last link, whose loss ends every connection, and for one that still brings
+/// messages: under loss it may only be slow to finish a long write.
+const LONG_PATIENCE: u8 = 10;
 
 /// What a link has done since the last tick.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +46,11 @@ impl Watchdog {
             true => self.strikes.saturating_add(1),
             false => 0,
         };
-        if self.strikes >= if is_last { LAST_PATIENCE } else { PATIENCE } {
+        let patience = match is_last || self.silent_ms < SILENCE_MS {
+            true => LONG_PATIENCE,
+            false => PATIENCE,
+        };
+        if self.strikes >= patience {
             Verdict::Lost
         } else if !self.probed && idle_ms.is_some_and(|idle_ms| self.silent_ms >= idle_ms) {
             self.probed = true;

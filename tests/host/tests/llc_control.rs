@@ -139,6 +139,19 @@ fn a_stuck_link_is_given_up_after_3_seconds_if_there_is_another() {
 }
 
 #[test]
+fn a_stuck_link_that_still_brings_messages_gets_10_seconds() {
+    let (heard, stuck) = (true, true);
+    let mut end = End::symmetric(charter(Server, V2));
+    for _ in 0..3 {
+        end.wait(1, [Pulse { heard, stuck }, BUSY]);
+        end.wait(2, [STUCK, BUSY]);
+    }
+    assert!(end.control.is_up(A));
+    end.wait(1, [Pulse { heard, stuck }, BUSY]);
+    assert!(!end.control.is_up(A));
+}
+
+#[test]
 fn closing_tells_the_peer_once() {
     let goodbye = text(4, 0x60, "00 00030000");
     for role in [Client, Server] {
