@@ -221,12 +221,14 @@ impl QueuePair {
         };
         let mut attributes = self.route(nobody.octets(), &Mac::default(), 1);
         attributes.max_dest_rd_atomic = 1;
-        // The second change waits for the responder. Nothing waits for the requester.
-        for mask in [raw::IB_QP_AV, raw::IB_QP_MAX_DEST_RD_ATOMIC] {
-            // SAFETY: The queue pair is valid.
-            unsafe { raw::ib_modify_qp(self.qp, &mut attributes, mask as c_int) };
-        }
+        // SAFETY: The queue pair is valid.
+        let mut change =
+            |mask| unsafe { raw::ib_modify_qp(self.qp, &mut attributes, mask as c_int) };
+        change(raw::IB_QP_AV);
+        // Nothing waits for the requester, or for a packet that is just being let in.
         fsleep(Delta::from_millis(10));
+        // This waits until the responder has no packet left.
+        change(raw::IB_QP_MAX_DEST_RD_ATOMIC);
     }
 
     /// Makes it ready to receive and to send, starting at `psn`. Sleeps.
