@@ -172,6 +172,8 @@ def test_connections_share_sends_on_a_busy_link(net):
 
 def test_bundles_that_a_link_loses_are_written_again(net):
     with two_cables() as (client, server):
+        with client:
+            shape(client.ports[0])
         pairs = connect(net, client, server, 20)
         read_from_all(pairs, write_to_all(pairs, 50, 0))
         with client:

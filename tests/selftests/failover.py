@@ -21,7 +21,8 @@ from links import (
     links,
     remove_address,
     remove_device,
-    shape,
+    reshape,
+    shaped,
     take_port_down,
 )
 from load import Load
@@ -124,15 +125,17 @@ def test_address_removed(net):
     survive_everywhere(net, 7130, remove_address)
 
 
+@shaped(PORTS)
 def test_everything_dropped(net):
     survive_everywhere(net, 7140, drop_everything)
 
 
+@shaped(PORTS)
 def test_writes_that_arrive_after_the_failover_change_nothing(net):
     """The link only delays its packets, and they are let through while the streams run on."""
 
     def delay(port):
-        cure = shape(port, "delay", "6s", "limit", "10000")
+        cure = reshape(port, "delay", "6s", "limit", "10000")
         sent = bytes_sent(port.interface)
 
         def await_then_cure():
@@ -185,6 +188,7 @@ def test_version_1_over_ipv6(net):
     meeting.stream(idle)
 
 
+@shaped(PORTS)
 def test_client_that_has_lost_its_group_ends_the_servers(net):
     reload_module(7199)
     with sysctls.changed(smcr_testlink_time=0):
@@ -244,6 +248,7 @@ def assert_all_broke(load):
         assert LOST & set(errors), errors
 
 
+@shaped(PORTS)
 def test_dead_peer(net):
     """To each guest the other is dead. One group is busy, and one is idle."""
     reload_module(7219)
@@ -259,7 +264,6 @@ def test_dead_peer(net):
     meeting.swap()
     cures = [drop_everything(port) for port in PORTS]
     assert_all_broke(load)
-    # The busy group may have ended at once, if a queue that was being added refused its packets.
     reader.outcome.exception(LOSS_PATIENCE)
     assert reader.errno() == errno_of(idle.recv, 1) == errno.ECONNABORTED
     assert not links()

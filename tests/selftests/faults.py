@@ -161,6 +161,7 @@ def test_roce_devices_removed_amid_handshakes(net):
 
 def test_roce_peer_falls_silent_and_returns_without_its_groups(net):
     with two_hosts(net) as hosts:
+        hosts.strike(shape)
         load, cards = loaded(hosts), hosts.cards[chance("silence").randrange(2) :: 2]
         switch_on = hosts.strike(drop_everything)
         hosts.strike(remove_device, cards)()

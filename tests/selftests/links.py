@@ -1,5 +1,6 @@
 """The links of SMC-R groups, as either module lists them, and faults that end one."""
 
+import contextlib
 import subprocess
 from pathlib import Path
 from typing import NamedTuple
@@ -96,5 +97,15 @@ def reshape(port, *netem):
     return lambda: subprocess.check_call(change)
 
 
+@contextlib.contextmanager
+def shaped(ports):
+    """Ready for `reshape`."""
+    with contextlib.ExitStack() as stack:
+        for port in ports:
+            stack.callback(shape(port))
+        yield
+
+
 def drop_everything(port):
-    return shape(port, "loss", "100%")
+    """After `shape`, so that the sender learns nothing."""
+    return reshape(port, "loss", "100%")

@@ -10,7 +10,7 @@ import time
 
 import ordeal
 from failover import PORTS, founded
-from links import drop_everything, links, remove_device
+from links import drop_everything, links, remove_device, shaped
 from load import Load
 from meeting import IS_SERVER, Meeting
 from ordeal import PATIENCE, chance
@@ -39,6 +39,7 @@ def assert_told(load):
         stream.sock.close()
 
 
+@shaped(PORTS)
 def lose_power(net, port, *, server_dies, stays_off):
     meeting = Meeting(net, port)
     load = Load(founded(meeting) + meeting.connect(1), pause=0.01)
