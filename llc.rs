@@ -14,6 +14,7 @@
 mod control;
 pub mod link;
 mod links;
+mod loss;
 mod message;
 mod own_keys;
 mod peer_keys;
@@ -22,6 +23,7 @@ mod watchdog;
 
 pub use control::{Control, Way};
 pub use links::{LinkEnd, LinkFacts, LinkId, PerLink, Symmetry};
+pub use loss::Loss;
 pub use message::{Body, Message};
 pub use own_keys::{OwnRmb, Standing};
 pub use peer_keys::{PeerRef, PeerRmb, RemoteKey};

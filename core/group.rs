@@ -273,7 +273,7 @@ impl Group {
             .map_err(|_| Reason::LINK_NOT_READY)?;
         let make = || {
             let (own, peer) = (table(llc::MAX_RMBS)?, table(llc::MAX_RMBS)?);
-            let control = Control::new(self.charter(&terms), ours, sys::now(), own, peer);
+            let control = Control::new(self.charter(&terms), ours, own, peer);
             Ok::<_, Error>(KBox::new(control, GFP_KERNEL)?)
         };
         let control = make().map_err(|_| Reason::MEMORY)?;
@@ -379,7 +379,7 @@ impl Group {
         if self.status(None) == Status::Down(Reason::LINK_LOST) {
             LinkId::ALL
                 .into_iter()
-                .for_each(|id| self.trace_link_down(id));
+                .for_each(|id| self.note_link_down(id));
         }
         let says_goodbye = {
             let mut state = self.state.lock();

@@ -11,7 +11,7 @@ use crate::{
     budget,
     cdc::{Offer, Span},
     clc::{BufferSize, Options, Reason},
-    llc::{LinkId, PerLink, Standing},
+    llc::{LinkId, Loss, PerLink, Standing},
     sys::{self, Pages},
 };
 use kernel::sync::Arc;
@@ -132,7 +132,7 @@ impl Room {
         for id in LinkId::ALL {
             rmb.regions[id] = match group.region(id, &rmb.pages) {
                 Err(_) if has_left(id) => {
-                    group.lose_link(id);
+                    group.lose_link(id, Loss::Port);
                     None
                 }
                 region => region.map_err(|_| Reason::MEMORY)?,

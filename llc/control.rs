@@ -23,6 +23,7 @@ use super::peer_keys::PeerKeys;
 use super::rkey::RMB_ADDRESS;
 use super::watchdog::Verdict;
 use super::{Body, Charter, Chore, Driver, Event, LinkEnd, LinkFacts, LinkId, Message, OwnRmb};
+use super::{Loss, TICK_MS};
 use super::{PeerRef, PeerRmb, PerLink, Phase, Pulse, Receipt, RemoteKey, Symmetry, SIZE};
 use crate::clc::Reason;
 use crate::wire::{Instant, Role};
@@ -51,7 +52,7 @@ const JOINED: Receipt = Receipt(2);
 pub struct Control<O, P> {
     charter: Charter,
     phase: Phase,
-    /// As of the last tick.
+    /// Advances by ticks alone, so that a pause of this host is not held against the peer.
     now: Instant,
     links: Links,
     adding: Option<Adding>,
@@ -72,11 +73,11 @@ where
     P: DerefMut<Target = [PeerRmb]>,
 {
     /// A group whose first link, in [`LinkId::A`], has a queue pair that is yet to be connected.
-    pub fn new(charter: Charter, ours: LinkEnd, now: Instant, own: O, peer: P) -> Self {
+    pub fn new(charter: Charter, ours: LinkEnd, own: O, peer: P) -> Self {
         let mut control = Control {
             charter,
             phase: Phase::Confirming,
-            now,
+            now: Instant::default(),
             links: Links::default(),
             adding: None,
             wish: Wish::default(),
@@ -244,14 +245,14 @@ where
     }
 
     /// The link's queue pair has failed, or its port has gone.
-    pub fn lose_link(&mut self, link: LinkId, driver: &mut impl Driver) {
-        self.give_up(link, driver);
+    pub fn lose_link(&mut self, link: LinkId, loss: Loss, driver: &mut impl Driver) {
+        self.give_up(link, loss, driver);
         self.advance(driver);
     }
 
-    /// [`super::TICK_MS`] have passed.
-    pub fn tick(&mut self, now: Instant, pulses: PerLink<Pulse>, driver: &mut impl Driver) {
-        self.now = now;
+    /// At least [`TICK_MS`] have passed.
+    pub fn tick(&mut self, pulses: PerLink<Pulse>, driver: &mut impl Driver) {
+        self.now = self.now.after(TICK_MS);
         for id in LinkId::ALL {
             if self.phase != Phase::Up || !self.is_up(id) {
                 continue;
@@ -261,11 +262,11 @@ where
             match watchdog.tick(pulses[id], self.charter.test_link_ms, is_last) {
                 Verdict::Wait => {}
                 Verdict::Probe => self.request(id, Body::TestLink([0; 16]), driver),
-                Verdict::Lost => self.give_up(id, driver),
+                Verdict::Lost => self.give_up(id, Loss::Silence, driver),
             }
         }
-        if let Some(link) = self.errands.overdue(now) {
-            self.give_up(link, driver);
+        if let Some(link) = self.errands.overdue(self.now) {
+            self.give_up(link, Loss::Silence, driver);
         }
         self.time_out_adding(driver);
         self.advance(driver);

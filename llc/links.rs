@@ -2,7 +2,7 @@
 
 //! A group's links, and where each is in its life.
 
-use super::watchdog::Watchdog;
+use super::{watchdog::Watchdog, Loss};
 use crate::clc::Port;
 use crate::wire::Instant;
 use core::ops::{Index, IndexMut};
@@ -127,8 +127,8 @@ pub(super) struct Link {
     pub free_rank: u32,
     /// Connections may have used it.
     pub was_up: bool,
-    /// It still worked, for all we knew, when the peer asked to delete it.
-    pub peer_asked: bool,
+    /// Why it was given up, if it was up then.
+    pub loss: Option<Loss>,
     pub farewell: Farewell,
     pub watchdog: Watchdog,
 }

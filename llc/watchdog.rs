@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Notices that a link has stopped working without a word.
-//!
-//! It counts ticks, not time, so that a pause of this host is not held against the link.
 
 use super::TICK_MS;
 

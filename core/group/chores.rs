@@ -6,7 +6,7 @@ use super::{traffic::Lane, Group, Status};
 use crate::{
     core::{ports, Registry},
     ib::Port,
-    llc::{self, Chore, LinkEnd, LinkId, PerLink},
+    llc::{self, Chore, LinkEnd, LinkId, Loss, PerLink},
     sys::{self, Job, Pages, Worker},
     wire::{Gid, Instant, Role, Version},
 };
@@ -76,7 +76,7 @@ impl Group {
                 .port()
                 .is_some_and(|port| port.interface().is_none())
             {
-                self.lose_link(id);
+                self.lose_link(id, Loss::Port);
             }
         }
         let mut state = self.state.lock();
@@ -89,9 +89,7 @@ impl Group {
         let pulses = PerLink(LinkId::ALL.map(|id| self.link(id).pulse()));
         let mut state = self.state.lock();
         (state.next_tick, state.next_sweep) = (now.after(llc::TICK_MS), Some(now));
-        self.steer(&mut state, |control, hands, _| {
-            control.tick(now, pulses, hands)
-        });
+        self.steer(&mut state, |control, hands, _| control.tick(pulses, hands));
     }
 
     fn carry_out(self: &Arc<Self>, chore: Chore) {

@@ -78,35 +78,32 @@ impl Group {
         })
     }
 
-    /// For a link that is about to be closed.
-    pub(super) fn trace_link_down(&self, id: LinkId) {
-        let facts = self.state.lock().control.as_ref().map(|it| *it.facts(id));
-        // Only a link that was confirmed knows the peer's name for it.
-        let confirmed = facts.filter(|facts| facts.peer_uid != 0);
-        if let Some((facts, port)) = confirmed.zip(self.link(id).port()) {
-            let device = port.device.name().unwrap_or(port.device.first_name);
-            sys::trace::link_down(self.id, facts.number, self.key.namespace, &device);
-        }
-    }
-
-    /// Logs the loss of a link that connections were using.
+    /// For a link that is about to be closed. The log has it only if the group has connections.
     pub(super) fn note_link_down(&self, id: LinkId) {
-        let (facts, load) = {
+        let (link, is_used) = {
             let state = self.state.lock();
-            (
-                state.control.as_ref().map(|it| *it.facts(id)),
-                state.assets.tenants.load(id),
-            )
+            let link = state
+                .control
+                .as_ref()
+                .map(|it| (*it.facts(id), it.loss(id)));
+            (link, state.assets.tenants.count() != 0)
         };
-        self.trace_link_down(id);
-        if let Some(facts) = facts.filter(|_| load != 0 && sys::may_log()) {
+        // Only a link that was confirmed knows the peer's name for it.
+        let confirmed = link.filter(|(facts, _)| facts.peer_uid != 0);
+        let Some(((facts, loss), port)) = confirmed.zip(self.link(id).port()) else {
+            return;
+        };
+        let device = port.device.name().unwrap_or(port.device.first_name);
+        sys::trace::link_down(self.id, facts.number, self.key.namespace, &device);
+        if let Some(loss) = loss.filter(|_| is_used && sys::may_log()) {
             let [ours, theirs] =
                 [facts.ours, facts.theirs].map(|end| Ipv6Addr::from(end.port.gid).to_canonical());
+            let why = loss.text();
             pr_info!(
-                "the link from {:?} to {:?} is down; {} connections move to another\n",
+                "the link from {:?} to {:?} is down: {}\n",
                 ours,
                 theirs,
-                load
+                why
             );
         }
     }

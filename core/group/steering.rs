@@ -5,7 +5,7 @@
 use super::{Assets, Control, Group, State};
 use crate::{
     core::Waiter,
-    llc::{self, Driver, Event, LinkId, PerLink, Receipt},
+    llc::{self, Driver, Event, LinkId, Loss, PerLink, Receipt},
     sys::Worker,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -75,7 +75,7 @@ impl Group {
         input(control, &mut hands, scratch);
         // Each turn loses a link that was live, and nothing is posted on the others.
         while let Some(link) = LinkId::ALL.into_iter().find(|&link| hands.failed[link]) {
-            control.lose_link(link, &mut hands);
+            control.lose_link(link, Loss::Request, &mut hands);
             hands.failed[link] = false;
         }
         if !was_down && (assets.down.is_some() || control.chore().is_some()) {
@@ -84,9 +84,9 @@ impl Group {
     }
 
     /// The link's queue pair has failed, or its port has gone. Any context.
-    pub fn lose_link(self: &Arc<Self>, link: LinkId) {
+    pub fn lose_link(self: &Arc<Self>, link: LinkId, loss: Loss) {
         self.steer(&mut self.state.lock(), |control, hands, _| {
-            control.lose_link(link, hands)
+            control.lose_link(link, loss, hands)
         });
     }
 }

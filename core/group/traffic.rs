@@ -7,7 +7,7 @@ use crate::{
     cdc::{Bundle, Delivery, Packet},
     core::{tenants::index_of, Connection},
     ib::{Link, LinkEvents},
-    llc::{LinkId, Receipt},
+    llc::{LinkId, Loss, Receipt},
     sys::Drain,
 };
 use kernel::sync::Arc;
@@ -93,11 +93,11 @@ impl LinkEvents for Lane {
             return self.received_control(message, overflow);
         };
         if overflow != 0 && message.len() != Packet::SIZE {
-            return self.failed();
+            return self.group.lose_link(self.id, Loss::Message);
         }
         for record in bundle {
             let Ok(record) = record else {
-                return self.failed();
+                return self.group.lose_link(self.id, Loss::Message);
             };
             if let Some(connection) = self.connection(record.packet.token) {
                 connection.receive_record(&record, self.id);
@@ -124,7 +124,7 @@ impl LinkEvents for Lane {
     }
 
     fn failed(&self) {
-        self.group.lose_link(self.id);
+        self.group.lose_link(self.id, Loss::Request);
     }
 }
 

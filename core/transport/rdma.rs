@@ -8,7 +8,7 @@ use crate::{
     clc::Options,
     core::{group::Group, seat::Lease, send_queue::SendQueue, tenants::index_of},
     ib::Notice,
-    llc::{LinkId, PeerRef, RemoteKey, Way},
+    llc::{LinkId, Loss, PeerRef, RemoteKey, Way},
     sys::ib,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -113,7 +113,7 @@ impl RdmaOutlet {
             // Its bytes stay in the queue until it is acknowledged, but nothing gathers behind it.
             Ok(Some(Notice::Leisurely)) => return Sent::Delivered(0),
             // With `ENOLINK`, the group knows already.
-            Err(error) if error != ENOLINK => group.lose_link(self.link),
+            Err(error) if error != ENOLINK => group.lose_link(self.link, Loss::Request),
             Ok(None) | Err(_) => {}
         }
         Sent::Later

@@ -9,7 +9,7 @@ use super::Control;
 use crate::clc::Reason;
 use crate::llc::link::DeleteLink;
 use crate::llc::links::{Farewell, State};
-use crate::llc::{Body, Driver, LinkId, OwnRmb, PeerRmb, Phase};
+use crate::llc::{Body, Driver, LinkId, Loss, OwnRmb, PeerRmb, Phase};
 use core::ops::DerefMut;
 
 /// Linux's C module may drop the message, or stall before it answers.
@@ -34,14 +34,20 @@ where
     /// The C module's DELETE LINK can overtake a cursor update, which it never repeats. A peer that
     /// sends key notices stops its queue pair first, and a link that has failed brings nothing.
     pub fn may_bring_more(&self, link: LinkId) -> bool {
-        self.links[link].peer_asked && !self.charter.key_notices
+        self.loss(link) == Some(Loss::Peer) && !self.charter.key_notices
+    }
+
+    /// Why the link that is, or was last, in this place was given up, if it was up then.
+    pub fn loss(&self, link: LinkId) -> Option<Loss> {
+        self.links[link].loss
     }
 
     /// Stops using a link. Without another, that ends the group.
-    pub(super) fn give_up(&mut self, link: LinkId, driver: &mut impl Driver) {
+    pub(super) fn give_up(&mut self, link: LinkId, loss: Loss, driver: &mut impl Driver) {
         if self.phase == Phase::Down || !self.is_live(link) {
             return;
         }
+        self.links[link].loss = self.is_up(link).then_some(loss);
         if self.links.up().all(|other| other == link) {
             if self.phase == Phase::Up {
                 // A peer that was only slow must not keep its half of the group.
@@ -84,15 +90,13 @@ where
     ) {
         let Some(number) = delete.link else {
             if !reply {
+                self.links[via].loss.get_or_insert(Loss::Peer);
                 self.go_down(Reason::LINK_LOST, driver);
             }
             return;
         };
         let named = self.links.numbered(number);
         let named = named.filter(|&id| self.links[id].state != State::Free);
-        if let Some(link) = named.filter(|&id| !reply && self.is_up(id)) {
-            self.links[link].peer_asked = true;
-        }
         match (named, reply, self.is_server()) {
             (Some(link), true, true) => {
                 let farewell = &mut self.links[link].farewell;
@@ -100,9 +104,9 @@ where
                     *farewell = Farewell::Nothing;
                 }
             }
-            (Some(link), false, true) => self.give_up(link, driver),
+            (Some(link), false, true) => self.give_up(link, Loss::Peer, driver),
             (Some(link), false, false) => {
-                self.give_up(link, driver);
+                self.give_up(link, Loss::Peer, driver);
                 self.links[link].farewell = Farewell::Reply;
             }
             (None, false, false) => {

@@ -10,7 +10,7 @@ use crate::llc::link::{AddLinkKeys, ConfirmLink, NewKey};
 use crate::llc::links::State;
 use crate::llc::rkey::RMB_ADDRESS;
 use crate::llc::{Body, Driver, Event, LinkEnd, LinkId, Message, OwnRmb, PeerRmb, Phase};
-use crate::llc::{Receipt, RemoteKey, WINDOW};
+use crate::llc::{Loss, Receipt, RemoteKey, WINDOW};
 use crate::wire::Version;
 use core::ops::DerefMut;
 
@@ -187,7 +187,7 @@ where
         }
         let replaced = self.links.up().find(|&link| !adding.needs(link));
         if let Some(replaced) = replaced.filter(|_| self.is_server()) {
-            self.give_up(replaced, driver);
+            self.give_up(replaced, Loss::Replaced, driver);
         }
     }
 

@@ -4,6 +4,7 @@ import socket
 from pathlib import Path
 
 from harness import in_child
+from kernel_log import print_last_lines
 from load import Load
 from outcome import info
 
@@ -12,15 +13,17 @@ PROGRESS, STOP, DONE = b"p", b"s", b"d"
 PAUSE_SECONDS = 0.4 if Path("/proc/lockdep").exists() else 0.05
 
 
-def await_progress(load, patience):
-    """The harm may be long past, so a failure prints all that the connection still knows."""
-    try:
-        load.await_progress(patience=patience)
-    except (AssertionError, OSError):
-        for stream, *jobs in zip(load.streams, load.senders, load.receivers, strict=True):
-            ends = [job.exception() if job.done() else "goes on" for job in jobs]
-            print(f"# {info(stream.sock)}; {stream.sent} sent, {stream.received} received; {ends}")
-        raise
+def report_harm_at_once(load):
+    """By the end of a case, the kernel's log may have lost the cause."""
+
+    def report(job):
+        if job.exception():
+            print(f"# the bystander got {job.exception()!r}")
+            print(f"# {[info(stream.sock) for stream in load.streams]}")
+            print_last_lines()
+
+    for job in load.senders + load.receivers:
+        job.add_done_callback(report)
 
 
 class Bystander:
@@ -34,9 +37,10 @@ class Bystander:
             with net.listener() as listener:
                 ends = net.pair(listener)
             load = Load(ends, pause=PAUSE_SECONDS)
+            report_harm_at_once(load)
             theirs.send(DONE)
             while (request := theirs.recv(1)) == PROGRESS:
-                await_progress(load, patience)
+                load.await_progress(patience=patience)
                 theirs.send(DONE)
             sent, received = load.stop()
             assert sent == received[::-1], (sent, received)

@@ -11,6 +11,7 @@ import subprocess
 
 from blocked import Blocked
 from harness import errno_of, main, read_exactly, read_to_end
+from kernel_log import KernelLog
 from outcome import Info, Mode, Reason, assert_declined, connected, info
 
 LINK_LOST = 0x7F050000
@@ -38,7 +39,9 @@ def assert_removal_is_survived(net, mode, remove):
 
 
 def test_rdma_device_removed(net):
+    log = KernelLog()
     assert_removal_is_survived(net, Mode.R, ["rdma", "link", "delete", "rxe0"])
+    log.expect("is down: its port or address has gone")
 
 
 def test_ism_device_removed(net):

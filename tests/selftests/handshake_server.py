@@ -1,14 +1,13 @@
 #!/usr/bin/env python3
 """A listener's handshakes with clients that decline, talk nonsense or stall."""
 
-import os
 import select
 import socket
 import time
-from pathlib import Path
 
 from carrier import assert_carried_by
 from harness import errno_of, main, read_exactly, read_to_end, ready
+from kernel_log import KernelLog
 from mirror import mirror
 from mock_peer import (
     ACCEPT,
@@ -32,21 +31,6 @@ from outcome import Reason, assert_reason, assert_works_over_tcp, connected
 from streams import at_once
 
 OWN_SUBNET, OTHER_SUBNET = "198.51.100.0", "203.0.113.0"
-
-
-class KernelLog:
-    """The lines logged from now on, with no limit on their rate."""
-
-    def __init__(self):
-        Path("/proc/sys/net/core/message_cost").write_text("0")
-        self.fd = os.open("/dev/kmsg", os.O_RDONLY)
-        os.lseek(self.fd, 0, os.SEEK_END)
-
-    def expect(self, text):
-        while ready(self.fd, select.POLLIN, SLACK_SECONDS):
-            if text in os.read(self.fd, 8192).decode():
-                return
-        raise AssertionError(f"the kernel did not log {text!r}")
 
 
 def assert_next_client_is_served(net, listener):

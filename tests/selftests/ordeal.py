@@ -11,6 +11,7 @@ import census
 import harness
 from bystander import Bystander
 from general_family import OVER_RDMA
+from kernel_log import print_last_lines
 
 SEED = int(os.environ.get("SEED", "1"))
 IS_FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
@@ -38,10 +39,21 @@ def cases_of(namespace):
     }
 
 
+def explained(case):
+    def run_case(net):
+        try:
+            case(net)
+        except BaseException:
+            print_last_lines()
+            raise
+
+    return run_case
+
+
 def run(cases):
     print(f"# SEED={SEED}", flush=True)
     harness.CASE_SECONDS = max(harness.CASE_SECONDS, size(300, 7200))
-    harness.main(cases)
+    harness.main({name: explained(case) for name, case in cases.items()})
 
 
 def main(namespace):

@@ -25,7 +25,9 @@ def run_lane(net, lane, deadline):
     ordeal.IS_FULL_SIZE, harness.CASE_SECONDS = False, 900
     for name in itertools.chain.from_iterable(rounds):
         ordeal.SEED = rng.getrandbits(31)
-        assert harness.passes(CASES[name], net), f"SEED={ordeal.SEED} faults.py {name}"
+        assert harness.passes(ordeal.explained(CASES[name]), net), (
+            f"SEED={ordeal.SEED} faults.py {name}"
+        )
         done[name] += 1
         if time.monotonic() > deadline:
             break

@@ -139,6 +139,23 @@ fn a_stuck_link_is_given_up_after_3_seconds_if_there_is_another() {
 }
 
 #[test]
+fn a_link_keeps_the_first_cause_of_its_loss() {
+    let losses = |end: &End| [A, B].map(|link| end.control.loss(link));
+    let mut end = End::symmetric(charter(Client, V2));
+    assert_eq!(losses(&end), [None, None]);
+    end.wait(3, [STUCK, BUSY]);
+    end.hear(B, lost_link(1));
+    end.lose_link(B);
+    assert_eq!(losses(&end), [Some(Loss::Silence), Some(Loss::Request)]);
+
+    let mut end = End::symmetric(charter(Client, V2));
+    end.hear(A, lost_link(2));
+    end.lose_link(B);
+    end.hear(A, text(4, 0x40, "00 00010000"));
+    assert_eq!(losses(&end), [Some(Loss::Peer); 2]);
+}
+
+#[test]
 fn a_stuck_link_that_still_brings_messages_gets_10_seconds() {
     let (heard, stuck) = (true, true);
     let mut end = End::symmetric(charter(Server, V2));

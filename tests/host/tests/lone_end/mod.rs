@@ -13,7 +13,7 @@ pub use smc_protocol::llc::LinkId::{A, B};
 use smc_protocol::llc::*;
 pub use smc_protocol::wire::Role::{Client, Server};
 pub use smc_protocol::wire::Version::{V1, V2};
-use smc_protocol::wire::{Instant, Role, Version};
+use smc_protocol::wire::{Role, Version};
 
 /// The flags of a reply.
 pub const REPLY: u8 = 0x80;
@@ -163,7 +163,6 @@ pub struct End {
     pub peer_rmb: PeerRef,
     /// The peer has version 2's counts with the low byte first, as the C module on x86 does.
     pub peer_swaps: bool,
-    now: Instant,
     rmbs: usize,
 }
 
@@ -178,15 +177,13 @@ impl End {
             vec![OwnRmb::default(); MAX_RMBS],
             vec![PeerRmb::default(); MAX_RMBS],
         );
-        let now = Instant(1_000_000);
-        let mut control = Control::new(charter, link_end(0xa1), now, own, peer);
+        let mut control = Control::new(charter, link_end(0xa1), own, peer);
         let peer_rmb = control.learn(A, remote(0x111)).unwrap();
         let mut end = End {
             control,
             log: Log::default(),
             peer_rmb,
             peer_swaps: true,
-            now,
             rmbs: 0,
         };
         end.add_rmb();
@@ -296,12 +293,8 @@ impl End {
 
     pub fn wait(&mut self, seconds: u32, pulses: [Pulse; 2]) {
         for _ in 0..seconds {
-            self.now = self.now.after(TICK_MS);
-            self.control.tick(
-                self.now,
-                PerLink([pulses[0], pulses[1], BUSY]),
-                &mut self.log,
-            );
+            self.control
+                .tick(PerLink([pulses[0], pulses[1], BUSY]), &mut self.log);
         }
     }
 
@@ -319,7 +312,7 @@ impl End {
     }
 
     pub fn lose_link(&mut self, link: LinkId) {
-        self.control.lose_link(link, &mut self.log);
+        self.control.lose_link(link, Loss::Request, &mut self.log);
     }
 
     pub fn way(&mut self, link: LinkId) -> Way {

@@ -8,7 +8,7 @@ use smc_protocol::clc::Port;
 use smc_protocol::llc::link::*;
 use smc_protocol::llc::rkey::*;
 use smc_protocol::llc::*;
-use smc_protocol::wire::{Instant, List, Role, Version};
+use smc_protocol::wire::{List, Role, Version};
 use std::collections::VecDeque;
 
 pub const CASES: &[&str] = &[
@@ -80,7 +80,6 @@ impl Driver for Owner {
 struct Group {
     control: Control<Vec<OwnRmb>, Vec<PeerRmb>>,
     owner: Owner,
-    now: Instant,
     phase: Phase,
     /// The owner has begun it.
     chore: Option<Chore>,
@@ -143,7 +142,9 @@ pub fn check(input: &mut Input) {
                 group.owner.requests = 0;
             }
             254 => {}
-            255 => group.control.lose_link(link, &mut group.owner),
+            255 => group
+                .control
+                .lose_link(link, Loss::Request, &mut group.owner),
         }
         group.review(input);
     }
@@ -164,11 +165,9 @@ impl Group {
             id: 0x100,
         };
         let (own, peer) = (vec![OwnRmb::default(); RMBS], PeerRmb::default());
-        let now = Instant(1_000_000);
         let mut group = Group {
-            control: Control::new(charter, link_end(0xa1), now, own, vec![peer; PEER_RMBS]),
+            control: Control::new(charter, link_end(0xa1), own, vec![peer; PEER_RMBS]),
             owner: Owner::default(),
-            now,
             phase: Phase::Confirming,
             chore: None,
             last_key: 0,
@@ -238,9 +237,8 @@ impl Group {
     }
 
     fn tick(&mut self, heard: bool, stuck: bool) {
-        self.now = self.now.after(TICK_MS);
         let pulses = PerLink([Pulse { heard, stuck }; 3]);
-        self.control.tick(self.now, pulses, &mut self.owner);
+        self.control.tick(pulses, &mut self.owner);
     }
 
     /// Begins a chore or ends one. Anything may happen between the two.

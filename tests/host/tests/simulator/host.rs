@@ -22,7 +22,7 @@ use crate::world::Env;
 use smc_protocol::cdc::Bundle;
 use smc_protocol::clc::Options;
 use smc_protocol::llc::{self, Chore, Event, LinkId, Message, OwnRmb, PeerRmb, PerLink};
-use smc_protocol::llc::{Phase, Pulse, Symmetry, SIZE, TICK_MS};
+use smc_protocol::llc::{Loss, Phase, Pulse, Symmetry, SIZE, TICK_MS};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub type Control = llc::Control<Vec<OwnRmb>, Vec<PeerRmb>>;
@@ -151,8 +151,7 @@ impl Host {
                 .0
                 .map(|it| it.map_or(Pulse::default(), &mut take_pulse)),
         );
-        let now = env.clock.instant();
-        self.drive(env, |control, wiring| control.tick(now, pulses, wiring));
+        self.drive(env, |control, wiring| control.tick(pulses, wiring));
         self.continue_handshakes(env);
         self.review_rings(env);
         self.retire_rmbs(env);
@@ -162,7 +161,9 @@ impl Host {
         for link in LinkId::ALL {
             let is_there = |id: QpId| env.fabric.queue_pairs[id].port == port;
             if !is_back && self.links[link].is_some_and(is_there) {
-                self.drive(env, |control, wiring| control.lose_link(link, wiring));
+                self.drive(env, |control, wiring| {
+                    control.lose_link(link, Loss::Port, wiring)
+                });
             }
         }
         self.drive(env, |control, wiring| control.ports_changed(wiring));
@@ -187,7 +188,9 @@ impl Host {
                 Completion::Done(Tag::Unsignalled) => unreachable!(),
                 Completion::Failed => {
                     trace!(env.clock, "{} {link:?} has failed", self.side);
-                    self.drive(env, |control, wiring| control.lose_link(link, wiring));
+                    self.drive(env, |control, wiring| {
+                        control.lose_link(link, Loss::Request, wiring)
+                    });
                 }
             }
         }

@@ -203,8 +203,7 @@ impl Host {
             vec![Default::default(); rows],
             vec![Default::default(); rows],
         );
-        let now = env.clock.instant();
-        self.control = Some(Control::new(self.charter(terms), ours, now, own, peer));
+        self.control = Some(Control::new(self.charter(terms), ours, own, peer));
         (self.options, self.founder) = (terms.options, Some(connection));
         self.take_rmb(connection, env)
     }
