@@ -25,11 +25,16 @@ from outcome import Mode, Reason, assert_declined, info
 from probes import abort, eventually, fill
 from streams import at_once, exchange
 from sysctls import ip
-from topology import Service
+from topology import ETHERNET_MTU, JUMBO_MTU, Service
 from two_hosts import SERVER, one_host, two_hosts
 from verdict import hear_out, judge, words
 
 PAUSE_SECONDS = 0.01
+
+
+def brisk_hosts(net):
+    """For a case with many rounds. Jumbo frames leave soft-RoCE a quarter of the packets."""
+    return two_hosts(net, mtu=size(ETHERNET_MTU, JUMBO_MTU))
 
 
 def loaded(hosts, count=2):
@@ -273,7 +278,7 @@ def write_until_error(sock):
         assert error.errno, "a writer hangs"
 
 
-def test_processes_killed_at_random(net, place=two_hosts):
+def test_processes_killed_at_random(net, place=brisk_hosts):
     rng = chance("kills", place.__name__)
     with place(net) as hosts:
         for end in hosts.ends(1):
@@ -347,7 +352,7 @@ def serve_and_close(hosts, listener, delay, length, leave):
     return "cut" if heard.error else "whole" if sent else "empty", sent
 
 
-def test_close_racing_the_handshake(net, place=two_hosts):
+def test_close_racing_the_handshake(net, place=brisk_hosts):
     """The cables are slow, so that a close can fall between any two messages."""
     rng, outcomes = chance("races", place.__name__), Counter()
     with place(net) as hosts:

@@ -6,13 +6,12 @@ import time
 
 import ordeal
 from churn import misuse
-from faults import write_until_full
+from faults import brisk_hosts, write_until_full
 from harness import errno_of, in_child
 from links import queue_pairs
 from ordeal import chance, size
 from probes import eventually
 from streams import exchange
-from two_hosts import two_hosts
 from unload import is_loaded, load, succeeds
 
 
@@ -38,7 +37,7 @@ def make_sockets_until_it_has_gone(net):
 def test_load_traffic_and_unload(net):
     """The hosts outlast every module, and their groups are up when each is unloaded."""
     rng = chance("reloads")
-    with two_hosts(net) as hosts:
+    with brisk_hosts(net) as hosts:
         for _ in range(size(4, 100)):
             load()
             with net.listener() as listener:

@@ -9,6 +9,8 @@ from links import Port, links, rdma
 from probes import eventually
 from sysctls import ip
 
+ETHERNET_MTU, JUMBO_MTU = 1500, 9000
+
 
 class Host:
     """A namespace. `with host:` enters it, for sockets, sysctls and commands alike."""
@@ -60,11 +62,11 @@ class Host:
         eventually(lambda: [link.device for link in self.links()], devices, patience=40)
 
 
-def cable(one, its_end, other, other_end):
+def cable(one, its_end, other, other_end, mtu=ETHERNET_MTU):
     paths = [f"/proc/{os.getpid()}/fd/{host.fd}" for host in (one, other)]
     ip(f"link add {its_end} netns {paths[0]} type veth peer {other_end} netns {paths[1]}")
-    one.ip(f"link set {its_end} up")
-    other.ip(f"link set {other_end} up")
+    one.ip(f"link set {its_end} mtu {mtu} up")
+    other.ip(f"link set {other_end} mtu {mtu} up")
 
 
 @contextlib.contextmanager
@@ -85,11 +87,11 @@ def hosts(count):
 
 
 @contextlib.contextmanager
-def two_cables(name=""):
+def two_cables(name="", mtu=ETHERNET_MTU):
     """A client at 10.0.0.1 and .3, and a server at .2 and .4. `name` ends their cards' names."""
     with hosts(2) as (client, server):
         for n in range(2):
-            cable(client, f"c{n}{name}", server, f"s{n}{name}")
+            cable(client, f"c{n}{name}", server, f"s{n}{name}", mtu)
             client.add_port(f"c{n}{name}", f"10.0.0.{1 + 2 * n}/24")
             server.add_port(f"s{n}{name}", f"10.0.0.{2 + 2 * n}/24")
         yield client, server

@@ -7,7 +7,7 @@ from carrier import assert_carried_by
 from general_family import OVER_RDMA
 from harness import smc_transport
 from links import Port
-from topology import Service, cable, hosts, two_cables
+from topology import ETHERNET_MTU, Service, cable, hosts, two_cables
 
 SERVER = "10.0.0.2"
 
@@ -67,16 +67,16 @@ def one_host(net):
 
 
 @contextlib.contextmanager
-def two_hosts(net, tag=""):
+def two_hosts(net, tag="", mtu=ETHERNET_MTU):
     """RDMA devices have global names, so those of each process differ."""
     name = f"{tag}_{os.getpid()}"
     if OVER_RDMA:
-        with two_cables(name) as (client, server):
+        with two_cables(name, mtu) as (client, server):
             cards = [(host, host.ports[n]) for n in range(2) for host in (client, server)]
             yield TwoHosts(net, client, server, cards)
     else:
         with hosts(2) as (client, server):
-            cable(client, "c0", server, "s0")
+            cable(client, "c0", server, "s0", mtu)
             cards = [
                 (client, Port("c0", "", "10.0.0.1/24")),
                 (server, Port("s0", "", f"{SERVER}/24")),
