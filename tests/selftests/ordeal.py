@@ -6,6 +6,7 @@ as few as `make test` has time for.
 
 import os
 import random
+from pathlib import Path
 
 import census
 import harness
@@ -18,6 +19,8 @@ IS_FULL_SIZE = bool(os.environ.get("FULL_SIZE"))
 ON_LOCAL_DEVICE = os.environ["SMC_TRANSPORT"] == "d"
 # What hasn't happened by then counts as a hang.
 PATIENCE = 60
+# After this many seconds, 10 by default, the kernel reports an interface that is still held.
+UNREGISTER_TIMEOUT = Path("/proc/sys/net/core/netdev_unregister_timeout_secs")
 
 
 def size(short, full):
@@ -58,6 +61,9 @@ def run(cases):
 
 def main(namespace):
     """A bystander's stream must outlast each case, and in the end nothing may be left of them."""
+    # Emulated and under KASAN, the RDMA core holds a deleted namespace's interfaces for 8 to 12 s,
+    # of which all its clients together take less than one.
+    UNREGISTER_TIMEOUT.write_text(str(PATIENCE))
     start = census.take()
     bystander = Bystander(harness.Net("af_smc", os.environ["SMC_HOST"]), PATIENCE)
     start |= census.groups()
