@@ -221,9 +221,10 @@ impl QueuePair {
         };
         let mut attributes = self.route(nobody.octets(), &Mac::default(), 1);
         attributes.max_dest_rd_atomic = 1;
-        // SAFETY: The queue pair is valid.
-        let mut change =
-            |mask| unsafe { raw::ib_modify_qp(self.qp, &mut attributes, mask as c_int) };
+        let mut change = |mask| {
+            // SAFETY: The queue pair is valid.
+            unsafe { raw::ib_modify_qp(self.qp, &mut attributes, mask as c_int) }
+        };
         change(raw::IB_QP_AV);
         // Nothing waits for the requester, or for a packet that is just being let in.
         fsleep(Delta::from_millis(10));

@@ -4,7 +4,6 @@
 
 use crate::fabric::{Packet, PortId, QpId};
 use crate::support::Random;
-use smc_protocol::wire::Instant;
 use std::collections::BTreeMap;
 
 pub type Micros = u64;
@@ -61,10 +60,6 @@ impl Clock {
             random,
             traces,
         }
-    }
-
-    pub fn instant(&self) -> Instant {
-        Instant(self.now / MS)
     }
 
     pub fn after(&mut self, delay: Micros, happening: Happening) {
