@@ -15,6 +15,10 @@ EMULATED_CPU = "max,erms=off,fsrm=off,fsrs=off,fzrm=off,fsrc=off"
 COUNTED = ["-accel", "tcg", "-icount", "shift=0,sleep=off", "-cpu", EMULATED_CPU]
 # Five-level paging and protection keys are slow to emulate.
 EMULATED = ["-accel", "tcg,thread=multi", "-cpu", f"{EMULATED_CPU},la57=off,pku=off,pks=off"]
+# While one emulated CPU maps a PCI device, QEMU 10.0 can send another's write to the wrong device.
+# If that write ends an interrupt, the CPU gets no more. So guest/init starts the other CPUs.
+# A late CPU would spend seconds on timing its delay loop, so `lpj` states that for 2.5 GHz.
+ONE_CPU_AT_FIRST = "maxcpus=1 lpj=10000000"
 KERNEL_ARGUMENTS = [
     "console=ttyS0 quiet oops=panic panic=-1 sysrq_always_enabled hostname=guest",
     # A busy host makes the guest's timers look broken.
@@ -37,17 +41,17 @@ class Machine:
         if self.icount:
             return boot(self.kernel, init, [*COUNTED, "-smp", "1"])
         accelerator = KVM if kvm_works(self.kernel) else EMULATED
-        return boot(self.kernel, init, [*accelerator, "-smp", str(self.cpus)])
+        return boot(self.kernel, init, [*accelerator, "-smp", str(self.cpus)], ONE_CPU_AT_FIRST)
 
 
-def boot(kernel: str, init: Path, processor: list[str]) -> list[str]:
+def boot(kernel: str, init: Path, processor: list[str], *more_arguments: str) -> list[str]:
     arguments = KERNEL_ARGUMENTS + (DEBUG_KERNEL_ARGUMENTS if kernel == "debug" else [])
     return tied_to_us(
         [
             *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"),
             *("-display", "none", "-nic", "none", "-m", "4G", *processor),
             *("-kernel", str(build.kernel(kernel) / "arch/x86/boot/bzImage")),
-            *("-append", " ".join([*arguments, f"init={init}"])),
+            *("-append", " ".join([*arguments, *more_arguments, f"init={init}"])),
             *directory("/dev/root", Path("/"), writable=False),
         ]
     )

@@ -21,7 +21,8 @@ from lab.qemu import Machine
 
 TIMED_OUT = 124
 KERNEL_FAILED = 125
-SHOW_CPUS, SHOW_BLOCKED_TASKS = b"l", b"w"
+# The boot is quiet, which would hide what the other two keys show.
+END_QUIET, SHOW_CPUS, SHOW_BLOCKED_TASKS = b"7", b"l", b"w"
 SYSRQ_SECONDS = 2
 
 
@@ -97,7 +98,7 @@ def run(guests: list[Guest], args: argparse.Namespace, cleanup: ExitStack) -> bo
 
 
 def log_stuck_tasks(guests: list[Guest]) -> None:
-    for key in (SHOW_CPUS, SHOW_BLOCKED_TASKS):
+    for key in (END_QUIET, SHOW_CPUS, SHOW_BLOCKED_TASKS):
         for guest in guests:
             guest.press_sysrq(key)
         relay(guests, time.monotonic() + SYSRQ_SECONDS, lambda _: False)
@@ -114,6 +115,7 @@ def main() -> int:
     with ExitStack() as cleanup:
         guests = boot(args, cleanup)
         timed_out = not run(guests, args, cleanup) and not any(guest.stopped for guest in guests)
+        stage = "" if all(guest.ready for guest in guests) else ", still booting"
         if timed_out:
             log_stuck_tasks(guests)
     for guest in guests:
@@ -121,7 +123,7 @@ def main() -> int:
 
     problems = [fault for guest in guests if (fault := fault_of(guest))]
     if timed_out:
-        problems.append(f"timed out after {args.timeout} s")
+        problems.append(f"timed out after {args.timeout} s{stage}")
     if not problems:
         return next((guest.exit_code for guest in guests if guest.exit_code), 0)
     for guest in guests:
