@@ -15,6 +15,7 @@ from mock_peer import (
     CONFIRM,
     GID,
     PEER_ID,
+    SLACK_SECONDS,
     assert_dropped,
     decline,
     listener_for_mocks,
@@ -25,7 +26,7 @@ from mock_peer import (
     receive_decline,
 )
 from outcome import Reason, assert_reason, assert_works_over_tcp
-from probes import QUIET, deafen, eventually, unacknowledged, undeafen
+from probes import QUIET, deafen, eventually, listed_sockets, unacknowledged, undeafen
 
 MOCK_GID = bytes(10) + b"\xff\xff" + socket.inet_aton(FAR)
 
@@ -62,7 +63,12 @@ def test_declines_that_cross_end_the_connection(net):
     deafen(mock)
     # The server gives its link up once it has declined.
     eventually(queue_pairs, set())
+    server = listener.getsockname()[1], mock.getsockname()[1]
+    assert server in listed_sockets()
     mock.sendall(decline(1) + b"data")
+    # The mock lacks the server's Decline, so TCP doubts the reset and asks again. A socket that
+    # is still closing would drop that question.
+    eventually(lambda: server in listed_sockets(), False, SLACK_SECONDS)
     undeafen(mock)
     assert_dropped(mock)
     assert not ready(listener, select.POLLIN, QUIET)
