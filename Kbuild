@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := smc_rs.o
-smc_rs-y := crate.o sys/trace/events.o
+smc_rs-y := crate.o sys/compat/absent.o sys/parameters.o sys/trace/events.o
 
 CFLAGS_sys/trace/events.o := -I$(src)/sys/trace
 
@@ -49,7 +49,21 @@ $(obj)/abi.rs: private bindgen_options = --rust-target 1.85 --use-core --no-doc-
 $(obj)/abi.rs: $(src)/sys/abi.h FORCE
 	$(call if_changed_dep,smc_rs_bindgen)
 
+# sys/compat.rs says what the probes are for.
+probes := $(shell sed -n 's/^.\[cfg(probe = "\(.*\)")\]$$/\1/p' $(src)/sys/compat/probes.rs)
+
+quiet_cmd_smc_rs_probe = PROBE   $@
+      cmd_smc_rs_probe = for probe in $(probes); do \
+	if $(rust_common_cmd) --cap-lints allow --cfg "probe=\"$$probe\"" --emit=metadata=$@.rmeta $< 2>/dev/null; \
+	then echo --cfg=kernel_has_$$probe; fi; done >$@; rm -f $@.rmeta $(depfile)
+
+targets += features
+$(obj)/features: $(src)/sys/compat/probes.rs $(objtree)/rust/libkernel.rmeta FORCE
+	+$(call if_changed,smc_rs_probe)
+
+RUSTFLAGS_crate.o := @$(obj)/features
+
 $(obj)/crate.o: export SMC_RS_BINDINGS = $(abspath $(obj)/bindings.rs)
 $(obj)/crate.o: export SMC_RS_ABI = $(abspath $(obj)/abi.rs)
-$(obj)/crate.o: $(src)/smc_rs.rs $(obj)/bindings.rs $(obj)/abi.rs FORCE
+$(obj)/crate.o: $(src)/smc_rs.rs $(obj)/bindings.rs $(obj)/abi.rs $(obj)/features FORCE
 	+$(call if_changed_rule,rustc_o_rs)

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 # Kbuild says how the module is built. `make help` lists the targets here.
 
-KERNEL ?= fast
+KERNEL ?= stock
 PREFIX ?= /usr/local
 MODPROBE_DIR ?= /etc/modprobe.d
 BUILD := build
+RUST_FILES ?= $(BUILD)/rust-files
 CARGO_TARGET_DIR ?= $(BUILD)/cargo
 
 ENTER := scripts/lab/enter
@@ -78,15 +79,12 @@ lint:
 fmt:
 	@$(ENTER) $(CURDIR)/scripts/lab/lint format
 
-LLVM ?= $(shell grep -qsx CONFIG_CC_IS_CLANG=y $(KDIR)/.config && echo 1)
-
 # Objects go to build/, because kbuild refuses the lab's builds once the source tree holds any.
-KBUILD = $(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(CURDIR)/build $(call option,LLVM,$(LLVM))
+KBUILD = scripts/kbuild/make '$(KDIR)' '$(RUST_FILES)' M=$(CURDIR) MO=$(CURDIR)/build
 
 smc_rs.ko:
 	$(if $(KDIR),,$(error set KDIR to a built kernel's directory))
-	@scripts/check-config $(KDIR)
-	+$(KBUILD) modules
+	+@$(KBUILD) modules
 	cp build/$@ $@
 
 SMCCTL_SOURCES := $(wildcard tools/smcctl/Cargo.*) clc/reason.rs .config.fragment \
@@ -106,7 +104,8 @@ INSTALLER = DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' MODPROBE_DIR='$(MODPROBE_DIR
 
 install: $(BUILD)/smcctl $(if $(KDIR),smc_rs.ko)
 ifdef KDIR
-	+$(KBUILD) INSTALL_MOD_PATH='$(DESTDIR)' $(if $(DESTDIR),DEPMOD=true) modules_install
+	+$(KBUILD) INSTALL_MOD_PATH='$(DESTDIR)' INSTALL_MOD_STRIP=1 $(if $(DESTDIR),DEPMOD=true) \
+		modules_install
 endif
 	@$(INSTALLER) install
 

@@ -17,6 +17,8 @@
 #![warn(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 #![warn(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+pub mod tcp_option;
+
 mod buffer;
 mod check;
 mod choose;

@@ -3,6 +3,8 @@
 //! `AF_SMC` sockets: TCP connections that move their bytes through shared memory or RDMA.
 
 #![allow(unreachable_pub)]
+// In a pattern, an errno that the kernel lacks would be a variable that matches every error.
+#![deny(non_snake_case)]
 #![warn(
     clippy::arithmetic_side_effects,
     clippy::expect_used,
@@ -31,12 +33,6 @@ module! {
     name: "smc_rs",
     description: "Shared Memory Communications (AF_SMC) sockets",
     license: "GPL",
-    params: {
-        local_device: bool {
-            default: true,
-            description: "Join sockets of this host in memory; without it they use the DIBS loopback",
-        },
-    },
 }
 
 /// Dropped from the top down, the reverse of the order in which they are made.
@@ -57,7 +53,7 @@ impl kernel::Module for SmcRs {
         };
         budget::set_default();
         let workqueue = sys::Workqueue::new()?;
-        let core = core::Running::start(module_parameters::local_device.value())?;
+        let core = core::Running::start(sys::parameters::local_device())?;
         let admin = admin::Registration::new(module).inspect_err(explain)?;
         let sockets =
             sys::net::Registration::new::<socket::SmcSocket>(module).inspect_err(explain)?;

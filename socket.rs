@@ -20,8 +20,8 @@ use crate::{
     core::{Connection, Handshake, Namespace, Registry, Ticket},
     sys::{
         net::{
-            Closing, Connect, GetOption, Incoming, Outgoing, Protocol, Query, SetOption, Shell,
-            Sock, Socket, TcpState, Waker,
+            Closing, Connect, GetOption, HookUse, Incoming, Outgoing, Protocol, Query, SetOption,
+            Shell, Sock, Socket, TcpState, Waker,
         },
         ArcCell, Job, Worker,
     },
@@ -51,6 +51,8 @@ enum Carrier {
 #[derive(Default)]
 struct Control {
     handshake: Option<KBox<Handshake>>,
+    /// Held by a client during its handshake, and by a listener that has offered SMC.
+    hooks: Option<HookUse>,
     /// A listener's child, until it is accepted.
     child: Option<Child>,
     /// An option has ruled SMC out.
@@ -152,6 +154,7 @@ impl SmcSocket {
         let mut control = self.control.lock();
         control.released = true;
         control.handshake = None;
+        control.hooks = None;
         if let Some((ticket, registry)) = control.listing.take().zip(Registry::get()) {
             registry.sockets.remove(ticket);
         }

@@ -10,11 +10,13 @@ pub mod genl;
 pub mod ib;
 pub mod memory;
 pub mod net;
+pub mod parameters;
 pub mod probe;
 pub mod trace;
 
 mod adapter;
 mod arc_cell;
+mod compat;
 mod fifo;
 mod gate;
 mod job;
@@ -31,6 +33,7 @@ mod tasklet;
 
 pub use adapter::{Adapter, DeviceName, Pci};
 pub use arc_cell::ArcCell;
+pub use compat::errno;
 pub use fifo::{Fifo, Node};
 pub use job::{Job, Worker, Workqueue};
 pub use later::drop_later;
@@ -74,6 +77,11 @@ mod raw {
 pub mod abi {
     include!(env!("SMC_RS_ABI"));
 }
+
+/// Whether the kernel has what SMC-R needs.
+pub const HAS_INFINIBAND: bool = raw::RS_HAS_INFINIBAND;
+/// Whether the kernel has what ISM devices and their loopback need.
+pub const HAS_DIBS: bool = raw::RS_HAS_DIBS;
 
 /// The monotonic time, as coarse as a jiffy.
 #[inline]

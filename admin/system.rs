@@ -16,6 +16,13 @@ use kernel::{prelude::*, sync::atomic::Relaxed};
 const VERSION: u8 = 2;
 const RELEASE: u8 = 1;
 
+fn kernel_parts() -> u32 {
+    let bit_if = |is_used: bool, bit: u32| if is_used { bit } else { 0 };
+    bit_if(sys::HAS_INFINIBAND, SMC_RS_KERNEL_INFINIBAND)
+        | bit_if(sys::HAS_DIBS, SMC_RS_KERNEL_DIBS)
+        | bit_if(!sys::net::smc_option_is_ours(), SMC_RS_KERNEL_SMC_OPTION)
+}
+
 pub fn info(_: &Request<'_>, replies: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
     let has_ism_v2 =
@@ -27,6 +34,7 @@ pub fn info(_: &Request<'_>, replies: &mut Replies) -> Result {
             nest.put(SMC_NLA_SYS_IS_ISM_V2, has_ism_v2)?;
             nest.put(SMC_NLA_SYS_IS_SMCR_V2, true)?;
             nest.text(SMC_NLA_SYS_LOCAL_HOST, &sys::host_name())?;
+            nest.put(SMC_RS_NLA_SYS_KERNEL, kernel_parts())?;
             if has_ism_v2 {
                 nest.text(SMC_NLA_SYS_SEID, registry.system_eid.as_bytes())?;
             }

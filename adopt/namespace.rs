@@ -74,8 +74,8 @@ impl PerNet for Adoption {
         Ok(adoption)
     }
 
-    fn retire(&self) {
-        *self.sysctl.lock() = None;
-        self.enabled.replace(None);
+    fn retire(this: &Arc<Self>) {
+        *this.sysctl.lock() = None;
+        this.enabled.replace(None);
     }
 }

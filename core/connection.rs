@@ -36,6 +36,7 @@ use crate::{
     clc::{Options, Reason},
     sys::{
         self,
+        errno::{ECONNRESET, EPROTO},
         net::{poll, Sock, TcpState},
         Drain, Job, Pages, Worker,
     },

@@ -19,7 +19,7 @@ use crate::{
     clc::{Options, Reason, Terms},
     ib::{Depths, Link, Port},
     llc::{self, Charter, LinkEnd, LinkFacts, LinkId, OwnRmb, PeerRmb, Phase, Standing},
-    sys::{self, ib::Region, new_bh_lock, BhLock, Job, Pages, Worker},
+    sys::{self, errno::ENOLINK, ib::Region, new_bh_lock, BhLock, Job, Pages, Worker},
     wire::{Gid, Instant, Mac, PeerId, Role, Version},
 };
 use core::{mem::take, net::Ipv6Addr};

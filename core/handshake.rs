@@ -23,6 +23,7 @@ use crate::{
     clc::{self, Decline, Frame, Grant, Message, Reason},
     sys::{
         self,
+        errno::{ECONNABORTED, EPROTO},
         net::{Sock, TcpState},
     },
     wire::{Instant, Role, Version},

@@ -7,6 +7,7 @@ use crate::{
     llc::{self, LinkEnd, Pulse},
     sys::{
         self,
+        errno::{ENOLINK, EOPNOTSUPP},
         ib::{Batch, Completion, Domain, Path, QueuePair, Region, SendQueue, Shape},
         new_bh_lock, BhLock, Drain, Pages,
     },

@@ -6,6 +6,7 @@ use crate::{
     clc,
     sys::{
         self,
+        errno::ENETUNREACH,
         ib::{Device, Roce, Source},
         net::Interface,
     },
@@ -13,10 +14,7 @@ use crate::{
 };
 use core::net::Ipv6Addr;
 use kernel::{
-    error::{
-        code::{EAGAIN, ENETUNREACH},
-        Result,
-    },
+    error::{code::EAGAIN, Result},
     sync::Arc,
     time::{delay::fsleep, Delta},
 };

@@ -9,6 +9,7 @@ use crate::{
     clc::{BufferSize, IsmBuffer},
     sys::{
         dibs::{self, Dmb, Remote, Watch},
+        errno::ENOLINK,
         Drain, Pages,
     },
     wire::{Gid, Role},

@@ -53,7 +53,7 @@ impl SmcSocket {
             .store((received as u32).wrapping_sub(unread), Relaxed);
         if reason != Reason::TCP_CLOSED {
             self.count_fallback(self.role(), reason);
-        } else if self.role() == Role::Server || self.sock.peer_sent_smc_option() {
+        } else if self.role() == Role::Server || self.sock.client_agreed_on_smc() {
             self.count_failed_handshake();
         }
     }

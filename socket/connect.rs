@@ -7,7 +7,10 @@ use crate::{
     adopt,
     clc::Reason,
     core::Handshake,
-    sys::net::{poll, Connect, Goodbye, Protocol, Socket, TcpState},
+    sys::{
+        errno::{EALREADY, ECONNABORTED, ECONNRESET, EINPROGRESS, EISCONN, ENOTCONN},
+        net::{poll, Connect, Goodbye, HookUse, Protocol, Socket, TcpState},
+    },
     wire::Role,
 };
 use kernel::{
@@ -63,15 +66,17 @@ impl SmcSocket {
         } else if control.ruled_out {
             Err(Reason::OPTION_UNSUPPORTED)
         } else {
-            Handshake::new(Role::Client).map_err(|_| Reason::MEMORY)
+            HookUse::new(&self.sock)
+                .and_then(|hooks| Ok((Handshake::new(Role::Client)?, hooks)))
+                .map_err(|_| Reason::MEMORY)
         };
         self.explain(
             handshake.as_ref().err().copied().unwrap_or(Reason::NONE),
             Reason::NONE,
         );
         self.sock.set_smc_option(handshake.is_ok());
-        let handshake = match handshake {
-            Ok(handshake) => handshake,
+        let (handshake, hooks) = match handshake {
+            Ok(both) => both,
             Err(reason) => {
                 self.count_fallback(Role::Client, reason);
                 return Ok(None);
@@ -79,6 +84,7 @@ impl SmcSocket {
         };
 
         self.is_client.store(true, Relaxed);
+        control.hooks = Some(hooks);
         self.begin_handshake(&mut control, handshake);
         match socket.tcp_connect(request, true) {
             Ok(()) | Err(EINPROGRESS) => Ok(Some(EINPROGRESS)),

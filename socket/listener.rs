@@ -14,7 +14,8 @@ use crate::{
     core::Handshake,
     sys::{
         self,
-        net::{poll, Goodbye, Shell, Sock, Socket, TcpState},
+        errno::ECONNABORTED,
+        net::{poll, Goodbye, HookUse, Shell, Sock, Socket, TcpState},
         Worker,
     },
     wire::{Instant, Role},
@@ -199,7 +200,7 @@ impl Listener {
         let shell = waiting.as_ref().ok_or(EAGAIN)?;
         let handshake = shell
             .sock()
-            .smc_option()
+            .child_agreed_on_smc()
             .then(|| Handshake::new(Role::Server))
             .transpose()?;
         let reason = if handshake.is_some() {
@@ -248,7 +249,7 @@ impl Listener {
 
 impl SmcSocket {
     pub(super) fn listen(self: &Arc<Self>, socket: &Socket, backlog: i32) -> Result {
-        let control = self.control.lock();
+        let mut control = self.control.lock();
         if self.carrier() != Carrier::Tcp
             || !socket.is_unconnected()
             || !self.sock.is(TcpState::Closed)
@@ -268,10 +269,15 @@ impl SmcSocket {
             listener.stop_offering(&self.sock, Reason::PORT_NOT_ENABLED);
         } else if control.ruled_out {
             listener.stop_offering(&self.sock, Reason::OPTION_UNSUPPORTED);
+        } else {
+            control.hooks = HookUse::new(&self.sock)
+                .inspect_err(|_| listener.stop_offering(&self.sock, Reason::MEMORY))
+                .ok();
         }
         self.set_carrier(Carrier::Listener);
         self.sock.watch_listener();
         socket.tcp_listen(backlog).inspect_err(|_| {
+            control.hooks = None;
             self.set_carrier(Carrier::Tcp);
             self.sock.unwatch();
         })
@@ -283,12 +289,13 @@ impl SmcSocket {
             return;
         };
         {
-            let control = self.control.lock();
+            let mut control = self.control.lock();
             if self.carrier() != Carrier::Listener
                 || (self.sock.is(TcpState::Listening) && !control.released)
             {
                 return;
             }
+            control.hooks = None;
             self.set_carrier(Carrier::Tcp);
             self.sock.unwatch();
         }
@@ -383,7 +390,7 @@ impl SmcSocket {
         if self.cues.deferred.xchg(false, Full) && self.carrier() == Carrier::Tcp {
             self.cancel_deadline();
         }
-        if self.carrier() == Carrier::Tcp && self.sock.smc_option() {
+        if self.carrier() == Carrier::Tcp && self.sock.child_agreed_on_smc() {
             self.sock.unwatch();
         }
         child.offered = true;

@@ -8,6 +8,7 @@ use crate::{
     core::{Connection, Handshake, Outcome, Progress, Waiter},
     sys::{
         self,
+        errno::{ECONNRESET, EPROTO},
         net::{poll, Protocol, TcpState, Waker},
         Worker,
     },
@@ -155,6 +156,7 @@ impl SmcSocket {
 
     fn leave_handshake(&self, control: &mut Control, carrier: Carrier) {
         control.handshake = None;
+        control.hooks = None;
         self.sock.locked(|| {
             if let bytes @ 1.. = self.cues.low_water.xchg(0, Relaxed) {
                 self.sock.set_low_water(bytes);

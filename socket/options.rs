@@ -9,6 +9,7 @@ use crate::{
     core::Mode,
     sys::{
         abi,
+        errno::{ENOPROTOOPT, ENOTCONN, EOPNOTSUPP},
         net::{GetOption, OptionName, Protocol, Query, SetOption, Socket, StreamCounts, TcpState},
     },
 };

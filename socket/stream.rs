@@ -6,7 +6,10 @@ use super::{Carrier, SmcSocket};
 use crate::{
     clc::Reason,
     core::{stats::Strain, Connection, Glance},
-    sys::net::{poll, Incoming, Outgoing, Patience, Socket, TcpState},
+    sys::{
+        errno::{EALREADY, EISCONN},
+        net::{poll, Incoming, Outgoing, Patience, Socket, TcpState},
+    },
     wire::Role,
 };
 use kernel::{prelude::*, sync::Arc};

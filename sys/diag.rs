@@ -89,7 +89,7 @@ impl Drop for Registration {
         // SAFETY: The handler is registered.
         unsafe { raw::sock_diag_unregister(HANDLER.0.get()) };
         // A request looks at the handler under RCU before it pins the module.
-        kernel::sync::rcu::synchronize_rcu();
+        super::compat::synchronize_rcu();
     }
 }
 

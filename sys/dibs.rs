@@ -9,6 +9,8 @@ pub use control::{Control, Event, Listener};
 use self::control::Mailbox;
 use super::{
     blank,
+    compat::SpinLockIrq,
+    errno::EOPNOTSUPP,
     gate::{Gate, Pass},
     memory::{self, Counted},
     raw,
@@ -22,7 +24,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Release},
-        new_mutex, new_spinlock_irq, Arc, ArcBorrow, Mutex, SpinLockIrq,
+        new_mutex, Arc, ArcBorrow, Mutex,
     },
     types::Opaque,
 };
@@ -199,7 +201,7 @@ impl Device {
             ops,
             gate,
             tasklets,
-            mailbox <- new_spinlock_irq!(Mailbox::default()),
+            mailbox <- SpinLockIrq::new(Mailbox::default(), c"mailbox", kernel::static_lock_class!()),
             registering <- new_mutex!(()),
             fabric,
             gid,

@@ -7,7 +7,7 @@ mod request;
 pub use super::netlink::{Message, Replies};
 pub use request::Request;
 
-use super::{blank, netlink::Envelope, raw};
+use super::{blank, errno::EOPNOTSUPP, netlink::Envelope, raw};
 use kernel::{
     error::{from_result, to_result},
     prelude::*,

@@ -7,6 +7,7 @@
 #include <linux/inetdevice.h>
 #include <linux/interrupt.h>
 #include <linux/irq_work.h>
+#include <linux/netfilter.h>
 #include <linux/pci.h>
 #include <linux/sched/clock.h>
 #include <linux/sched/mm.h>
@@ -61,10 +62,12 @@ u64 rs_nanoseconds(void) { return local_clock(); }
 bool rs_should_yield(void) { cpu_relax(); return need_resched(); }
 const char *rs_host_name(void) { return init_utsname()->nodename; }
 
-/* Per-CPU data */
-void *rs_alloc_per_cpu(size_t size, size_t align) { return (void __force *)__alloc_percpu_gfp(size, align, GFP_KERNEL_ACCOUNT); }
-void *rs_on_cpu(void *base, unsigned int cpu) { return cpu_possible(cpu) ? per_cpu_ptr((char __percpu __force *)base, cpu) : NULL; }
-void *rs_get_this_cpu(void *base) { return get_cpu_ptr((char __percpu __force *)base); }
+/* Per-CPU data. GCC keeps it in an address space of its own, which only an integer may leave. */
+static char __percpu *per_cpu_base(void *base) { return (char __percpu __force *)(uintptr_t)base; }
+void *rs_alloc_per_cpu(size_t size, size_t align) { return (void *)(__force uintptr_t)__alloc_percpu_gfp(size, align, GFP_KERNEL_ACCOUNT); }
+void rs_free_per_cpu(void *base) { free_percpu(per_cpu_base(base)); }
+void *rs_on_cpu(void *base, unsigned int cpu) { return cpu_possible(cpu) ? per_cpu_ptr(per_cpu_base(base), cpu) : NULL; }
+void *rs_get_this_cpu(void *base) { return get_cpu_ptr(per_cpu_base(base)); }
 void rs_put_this_cpu(void) { preempt_enable(); }
 
 /* Tracepoints */
@@ -289,11 +292,6 @@ u64 rs_tcp_bytes_sent(struct sock *sk) { return tcp_sk(sk)->bytes_sent - tcp_sk(
 u64 rs_tcp_bytes_received(struct sock *sk) { return tcp_sk(sk)->bytes_received - (tcp_sk(sk)->bytes_received && sock_flag(sk, SOCK_DONE)); }
 u32 rs_tcp_unsent(struct sock *sk) { return sk->sk_state == TCP_CLOSE ? 0 : tcp_sk(sk)->write_seq - tcp_sk(sk)->snd_nxt; }
 u32 rs_tcp_unread(struct sock *sk) { return max(tcp_inq(sk), 0); }
-void rs_tcp_set_congestion_check(struct sock *sk, bool (*check)(const struct sock *)) { WRITE_ONCE(tcp_sk(sk)->smc_hs_congested, check); }
-void rs_tcp_enable_smc_option(void) { static_branch_enable(&tcp_have_smc); }
-bool rs_tcp_smc_option(struct sock *sk) { return READ_ONCE(tcp_sk(sk)->syn_smc); }
-void rs_tcp_set_smc_option(struct sock *sk, bool on) { WRITE_ONCE(tcp_sk(sk)->syn_smc, on); }
-bool rs_tcp_peer_sent_smc_option(struct sock *sk) { return tcp_sk(sk)->rx_opt.smc_ok; }
 bool rs_tcp_is_own_peer(struct sock *sk) { return sk->sk_dport == inet_sk(sk)->inet_sport && (sk->sk_family == AF_INET6 ? ipv6_addr_equal(&sk->sk_v6_daddr, &sk->sk_v6_rcv_saddr) : sk->sk_daddr == sk->sk_rcv_saddr); }
 struct sock *rs_tcp_find_reverse(struct sock *sk)
 {
@@ -427,8 +425,10 @@ struct nlattr *rs_genl_attribute(const struct genl_info *info, u32 type) { retur
 void rs_genl_explain(const struct genl_info *info, const char *why) { if (info->extack) info->extack->_msg = why; }
 int rs_genl_reply(struct sk_buff *skb, struct genl_info *info) { return genlmsg_reply(skb, info); }
 
+#include "compat/helpers.c"
 #include "dibs/helpers.c"
 #include "ib/helpers.c"
+#include "net/smc_option/helpers.c"
 #include "probe/helpers.c"
 
 #ifdef RS_INLINE

@@ -2,7 +2,7 @@
 
 //! Work that may sleep, run at once or at a deadline on the module's own workqueue.
 
-use super::{now, raw};
+use super::{compat, now, raw};
 use crate::wire::Instant;
 use core::{marker::PhantomData, mem::offset_of, ptr};
 use kernel::{
@@ -34,15 +34,15 @@ impl Workqueue {
 impl Drop for Workqueue {
     fn drop(&mut self) {
         // Timers and network callbacks that have begun may still queue work.
-        rcu::synchronize_rcu();
+        compat::synchronize_rcu();
         // SAFETY: The queue is the one made in `new`. Nobody uses it after the grace period.
         unsafe {
             raw::drain_workqueue(QUEUE.load(Acquire));
             let queue = QUEUE.xchg(ptr::null_mut(), Full);
-            rcu::synchronize_rcu();
+            compat::synchronize_rcu();
             raw::destroy_workqueue(queue);
         }
-        rcu::rcu_barrier();
+        compat::rcu_barrier();
     }
 }
 

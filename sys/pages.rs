@@ -2,7 +2,7 @@
 
 //! Memory that a peer or a device may write at any time, and so is never a Rust slice.
 
-use super::{memory, raw, scattered::Scattered};
+use super::{errno::EOPNOTSUPP, memory, raw, scattered::Scattered};
 use core::ptr::NonNull;
 use kernel::{
     page::PAGE_SIZE,

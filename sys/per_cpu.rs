@@ -87,6 +87,6 @@ impl<T: Default> PerCpu<T> {
 impl<T> Drop for PerCpu<T> {
     fn drop(&mut self) {
         // SAFETY: The invariant; a `T` needs no dropping.
-        unsafe { raw::free_percpu(self.base) };
+        unsafe { raw::rs_free_per_cpu(self.base) };
     }
 }

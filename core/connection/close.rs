@@ -14,6 +14,7 @@ use crate::{
     ism,
     sys::{
         self,
+        errno::ECONNABORTED,
         net::{poll, Closing, Goodbye, Shell},
         Job, Worker,
     },

@@ -9,9 +9,10 @@ use crate::{
     core::transport::{Inlet, LinkPoller, Rerouted},
     llc::LinkId,
     sys,
+    sys::errno::{ECONNRESET, EPROTO},
     wire::Instant,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::sync::Arc;
 
 /// How long a message that our adapter has acknowledged may take to reach us.
 const DOUBT_MS: u32 = 2000;

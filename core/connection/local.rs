@@ -14,6 +14,7 @@ use crate::{
     core::transport::{Inlet, Transport},
     sys::{
         self,
+        errno::ECONNRESET,
         net::{poll, Outgoing, Sock},
     },
     wire::Instant,

@@ -7,7 +7,10 @@ use crate::{
     cdc::{Inbound, UrgentByte},
     clc::Reason,
     core::{stats::Strain, transport::LinkPoller},
-    sys::net::{Incoming, Patience, Socket},
+    sys::{
+        errno::{ECONNABORTED, ENOTCONN},
+        net::{Incoming, Patience, Socket},
+    },
 };
 use kernel::{prelude::*, sync::Arc};
 

@@ -7,7 +7,11 @@ use crate::{
     core::{ports, Registry},
     ib::Port,
     llc::{self, Chore, LinkEnd, LinkId, Loss, PerLink},
-    sys::{self, Job, Pages, Worker},
+    sys::{
+        self,
+        errno::{ENETUNREACH, ENOLINK},
+        Job, Pages, Worker,
+    },
     wire::{Gid, Instant, Role, Version},
 };
 use kernel::{

@@ -85,7 +85,7 @@ fn check_peer(sock: &Sock) -> Result<(), Stop> {
         return Err(Stop::Silent(Reason::TCP_CLOSED));
     }
     // A socket that has connected to itself has no server to answer it.
-    if !sock.smc_option() || !sock.peer_sent_smc_option() || sock.is_own_peer() {
+    if !sock.client_agreed_on_smc() || sock.is_own_peer() {
         return Err(Stop::Silent(Reason::PEER_NOT_SMC));
     }
     if sock.has_ipsec() {

@@ -47,13 +47,14 @@ impl<'a> Host<'a> {
     /// The interface's prefixes. Link-local ones match everywhere, so only such a connection has them.
     fn prefixes(&self, ipv6: bool) -> impl Iterator<Item = Prefix> + '_ {
         let link_local = self.sock.local_address().is_unicast_link_local();
-        let addresses = self
-            .interface()
-            .into_iter()
-            .flat_map(move |interface| interface.addresses(ipv6));
-        addresses
-            .filter(move |(address, _)| address.is_unicast_link_local() == link_local)
-            .map(|(address, len)| Prefix::of(address, len))
+        let mut addresses = self.interface().map(|interface| interface.addresses(ipv6));
+        // A chain of adapters would give symbols that are too long for objtool.
+        core::iter::from_fn(move || loop {
+            let (address, len) = addresses.as_mut()?.next()?;
+            if address.is_unicast_link_local() == link_local {
+                return Some(Prefix::of(address, len));
+            }
+        })
     }
 
     /// What a version 1 Proposal says of where we are.

@@ -14,7 +14,7 @@ use crate::{
         Connection, Mode,
     },
     ism::{self, GroupKey, Member},
-    sys::Pages,
+    sys::{errno::ENOLINK, Pages},
     wire::{Gid, List, Role, Version},
 };
 use kernel::{prelude::*, sync::Arc};

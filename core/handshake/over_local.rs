@@ -52,7 +52,7 @@ fn open(connection: Arc<Connection>, sock: &Sock, options: Options) -> Option<Ar
 pub fn join_child(registry: &Registry, sock: &Sock) -> Option<Arc<Connection>> {
     let device = registry.local.as_ref()?;
     let child = sock.local_peer()?;
-    if !child.smc_option() || child.has_ipsec() || admit().is_err() {
+    if !child.child_agreed_on_smc() || child.has_ipsec() || admit().is_err() {
         return None;
     }
     let settings = Settings::of(sock);

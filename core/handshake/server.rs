@@ -12,6 +12,7 @@ use crate::{
     llc,
     sys::{
         self,
+        errno::EPROTO,
         net::{Sock, TcpState},
     },
     wire::{Instant, List},

@@ -9,7 +9,7 @@ use crate::{
     core::{group::Group, seat::Lease, send_queue::SendQueue, tenants::index_of},
     ib::Notice,
     llc::{LinkId, Loss, PeerRef, RemoteKey, Way},
-    sys::ib,
+    sys::{errno::ENOLINK, ib},
 };
 use kernel::{prelude::*, sync::Arc};
 

@@ -198,16 +198,18 @@ where
         first: usize,
     ) -> impl Iterator<Item = (usize, NewKey)> + Clone + '_ {
         let (link, via) = (adding.link, adding.via);
-        self.own.shared(first).filter_map(move |(rmb, row)| {
-            let (known_rkey, rkey, address) = (row.keys[via]?, row.keys[link]?, RMB_ADDRESS);
-            Some((
-                rmb,
-                NewKey {
+        let mut shared = self.own.shared(first);
+        // `filter_map` would give a symbol that is too long for objtool.
+        core::iter::from_fn(move || loop {
+            let (rmb, row) = shared.next()?;
+            if let (Some(known_rkey), Some(rkey)) = (row.keys[via], row.keys[link]) {
+                let key = NewKey {
                     known_rkey,
                     rkey,
-                    address,
-                },
-            ))
+                    address: RMB_ADDRESS,
+                };
+                return Some((rmb, key));
+            }
         })
     }
 

@@ -4,7 +4,7 @@
 
 use super::{outcome, Device};
 use crate::{
-    sys::{gate::Pass, raw},
+    sys::{errno::EOPNOTSUPP, gate::Pass, raw},
     wire::Gid,
 };
 use kernel::{alloc::flags::__GFP_NOWARN, prelude::*, sync::Arc};

@@ -5,7 +5,12 @@
 //! No callback of the sock is replaced, because a listener's children would inherit it. A watch at
 //! the head of the wait queue sees TCP's wake-ups instead, and can keep them from the program.
 
-use super::{registration::tables, sock::tcp_proto, Protocol, Sock, Waker};
+use super::{
+    registration::tables,
+    smc_option::{self, client::SynAckReader},
+    sock::tcp_proto,
+    Protocol, Sock, Waker,
+};
 use crate::sys::raw;
 use core::ptr;
 use kernel::{
@@ -28,6 +33,9 @@ pub(super) struct Attachment {
     watched: Atomic<*mut raw::socket>,
     accepted: Atomic<bool>,
     pub(super) lower: Atomic<*mut raw::proto_ops>,
+    /// Of a listener, where the SMC option is ours to write.
+    pub(super) offers_smc: Atomic<bool>,
+    pub(super) syn_ack_reader: SynAckReader,
     free: unsafe fn(*mut Attachment),
 }
 
@@ -71,6 +79,8 @@ impl Attachment {
             watched: Atomic::new(ptr::null_mut()),
             accepted: Atomic::new(accepted),
             lower: Atomic::new(ptr::null_mut()),
+            offers_smc: Atomic::new(false),
+            syn_ack_reader: SynAckReader::new(),
             free: |attachment| {
                 // SAFETY: Called once, by `detach`, on the box leaked below.
                 drop(unsafe { KBox::from_raw(attachment.cast::<Typed<P>>()) });
@@ -166,13 +176,14 @@ impl Attachment {
                     raw::rs_sock_set_proto(sock.as_raw(), tcp_proto(sock.is_ipv6()));
                 }
                 ungate(sock);
+                self.syn_ack_reader.remove(sock.as_raw());
             }
         }
     }
 }
 
 impl Sock {
-    fn with_attachment(&self, work: impl FnOnce(&Attachment)) {
+    pub(super) fn with_attachment(&self, work: impl FnOnce(&Attachment)) {
         // SAFETY: The attachment is freed only after it has been unset under this lock.
         self.locked(|| unsafe { Attachment::of(self).as_ref() }.map(work));
     }
@@ -199,7 +210,9 @@ impl Sock {
             attachment.move_watch(raw::rs_sock_socket(sk));
             if raw::rs_tcp_family_ops(sk) == tables.ungated.load(Relaxed) {
                 raw::rs_tcp_set_family_ops(sk, tables.gated.get());
-                raw::rs_tcp_set_congestion_check(sk, *tables.congested.get());
+                if !smc_option::is_ours() {
+                    raw::rs_tcp_set_congestion_check(sk, *tables.congested.get());
+                }
             }
         });
     }
@@ -256,11 +269,14 @@ unsafe extern "C" fn woken<P: Protocol>(
 /// # Safety
 ///
 /// `sk` is a TCP listener, and `P` the registered protocol.
-unsafe fn ask<P: Protocol, R: Default>(sk: *const raw::sock, question: fn(&P) -> R) -> R {
+unsafe fn ask<P: Protocol, R: Default>(sk: *const raw::sock, question: fn(&Typed<P>) -> R) -> R {
     // SAFETY: The caller's promise; `detach` takes the callback lock before it frees.
     unsafe {
         raw::rs_callbacks_read_lock(sk);
-        let answer = Attachment::state::<P>(Sock::from_raw(sk)).map(|state| question(state));
+        let answer = Attachment::of(Sock::from_raw(sk))
+            .cast::<Typed<P>>()
+            .as_ref()
+            .map(question);
         raw::rs_callbacks_read_unlock(sk);
         answer.unwrap_or_default()
     }
@@ -271,7 +287,7 @@ unsafe fn ask<P: Protocol, R: Default>(sk: *const raw::sock, question: fn(&P) ->
 /// As for `ask`.
 pub(super) unsafe extern "C" fn congested<P: Protocol>(sk: *const raw::sock) -> bool {
     // SAFETY: The caller's promise.
-    unsafe { ask(sk, P::is_congested) }
+    unsafe { ask::<P, _>(sk, |typed| typed.state.is_congested()) }
 }
 
 /// Whether the listener has more children than `backlogs` times its backlog.
@@ -282,7 +298,10 @@ pub(super) unsafe extern "C" fn congested<P: Protocol>(sk: *const raw::sock) -> 
 unsafe fn overflows<P: Protocol>(sk: *const raw::sock, backlogs: u32) -> bool {
     // SAFETY: The caller's promise.
     unsafe {
-        let (sock, held) = (Sock::from_raw(sk), ask(sk, P::held_children));
+        let (sock, held) = (
+            Sock::from_raw(sk),
+            ask::<P, _>(sk, |typed| typed.state.held_children()),
+        );
         let full =
             held.saturating_add(sock.queued_children()) > sock.backlog().saturating_mul(backlogs);
         if full {
@@ -302,7 +321,14 @@ pub(super) unsafe extern "C" fn gated_request<P: Protocol, const IPV6: bool>(
     // SAFETY: The caller's promise; a gate is only installed once `ungated` is known.
     unsafe {
         match (*tables(IPV6).ungated.load(Relaxed)).conn_request {
-            Some(request) if !overflows::<P>(sk, 1) => request(sk, skb),
+            Some(request) if !overflows::<P>(sk, 1) => {
+                let accepts = || {
+                    ask::<P, _>(sk, |typed| {
+                        typed.attachment.offers_smc.load(Relaxed) && !typed.state.is_congested()
+                    })
+                };
+                smc_option::server::answer_syn(skb, accepts, || request(sk, skb))
+            }
             _ => 0,
         }
     }
@@ -330,6 +356,7 @@ pub(super) unsafe extern "C" fn gated_child<P: Protocol, const IPV6: bool>(
                 let child = make_child(sk, skb, request, route, unhash, owned, init);
                 if !child.is_null() {
                     ungate(Sock::from_raw(child));
+                    smc_option::server::pass_to_child(request, child);
                 }
                 child
             }

@@ -3,7 +3,11 @@
 //! Our own bytes on the TCP connection, unaffected by the options that the program has set.
 
 use super::Sock;
-use crate::sys::{blank, count_or_error, raw};
+use crate::sys::{
+    blank, count_or_error,
+    errno::{ENOBUFS, ENOTCONN},
+    raw,
+};
 use kernel::prelude::*;
 
 impl Sock {

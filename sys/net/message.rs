@@ -3,7 +3,7 @@
 //! The buffers and flags of one send or receive call.
 
 use super::Sock;
-use crate::sys::{raw, Pages};
+use crate::sys::{errno::ENOBUFS, raw, Pages};
 use core::marker::PhantomData;
 use kernel::{error::to_result, prelude::*};
 

@@ -30,7 +30,7 @@ pub trait PerNet: Send + Sync + Sized + 'static {
     fn new(net: &Net) -> Result<Arc<Self>>;
 
     /// The namespace or the module is going, and the state can no longer be found. May sleep.
-    fn retire(&self) {}
+    fn retire(_this: &Arc<Self>) {}
 }
 
 /// # Invariants
@@ -182,5 +182,5 @@ unsafe extern "C" fn fill<T: PerNet>(net: *mut raw::net) -> c_int {
 /// `fill` has succeeded for `net`, and `get` has been refusing for a grace period.
 unsafe extern "C" fn empty<T: PerNet>(net: *mut raw::net) {
     // SAFETY: The caller's promise makes the slot's reference ours.
-    unsafe { Arc::from_raw((*slot::<T>(net)).xchg(ptr::null_mut(), Acquire)) }.retire();
+    T::retire(&unsafe { Arc::from_raw((*slot::<T>(net)).xchg(ptr::null_mut(), Acquire)) });
 }

@@ -12,7 +12,11 @@ use super::{
     attachment::Attachment, registration::drop_creator, splice, Closing, Connect, GetOption,
     Incoming, Outgoing, Protocol, Query, SetOption, Sock, Socket,
 };
-use crate::sys::{count_or_error, raw};
+use crate::sys::{
+    count_or_error,
+    errno::{ENOTCONN, EOPNOTSUPP},
+    raw,
+};
 use core::{marker::PhantomData, ptr};
 use kernel::{
     error::{from_result, to_result},

@@ -4,11 +4,15 @@
 
 use super::{
     attachment::{congested, gated_child, gated_request},
-    ops,
+    ops, smc_option,
     sock::{tcp_ops, tcp_proto},
     Protocol, Sock,
 };
-use crate::sys::{blank, probe, raw};
+use crate::sys::{
+    blank,
+    errno::{EAFNOSUPPORT, EOPNOTSUPP, EPROTONOSUPPORT, ESOCKTNOSUPPORT},
+    probe, raw,
+};
 use core::ptr;
 use kernel::{
     error::{from_result, to_result},
@@ -85,6 +89,7 @@ impl Tables {
             this.proto.get().write(raw::proto {
                 owner: module.as_ptr().cast(),
                 init: Some(become_tcp),
+                connect: Some(smc_option::client::connect),
                 ioctl: Some(ops::ioctl::<P>),
                 recvmsg: Some(ops::proto_receive),
                 ..tcp_proto(IPV6).read()
@@ -112,6 +117,7 @@ impl Tables {
 /// Dropping it sleeps.
 pub struct Registration {
     ipv6: bool,
+    _option: smc_option::Registration,
 }
 
 impl Registration {
@@ -130,11 +136,12 @@ impl Registration {
                 create: Some(create::<P>),
                 owner,
             });
-            raw::rs_tcp_enable_smc_option();
+            let option = smc_option::Registration::new()?;
             to_result(raw::sock_register(STATICS.family.get()))?;
             raw::inet_register_protosw(STATICS.ipv4.switch.get());
             Ok(Self {
                 ipv6: ipv6 && raw::inet6_register_protosw(STATICS.ipv6.switch.get()) == 0,
+                _option: option,
             })
         }
     }

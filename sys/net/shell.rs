@@ -3,7 +3,7 @@
 //! TCP socks that no descriptor refers to: before `accept`, and after `close`.
 
 use super::{attachment::Attachment, sock::tcp_ops, Protocol, Sock, Socket};
-use crate::sys::{blank, raw};
+use crate::sys::{blank, errno::EOPNOTSUPP, raw};
 use core::{mem, ops::Deref, ptr};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 

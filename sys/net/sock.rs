@@ -80,11 +80,6 @@ impl Sock {
         is_ipv6() -> bool = rs_sock_is_ipv6;
         /// Tells network namespaces apart, and is never used again.
         namespace() -> u64 = rs_sock_net_cookie;
-        /// Whether the SYN will carry the SMC option or, once connected, both SYNs did.
-        smc_option() -> bool = rs_tcp_smc_option;
-        set_smc_option(on: bool) = rs_tcp_set_smc_option;
-        /// Of a client. After a simultaneous open, `smc_option` doesn't tell.
-        peer_sent_smc_option() -> bool = rs_tcp_peer_sent_smc_option;
         is_own_peer() -> bool = rs_tcp_is_own_peer;
         has_ipsec() -> bool = rs_sock_has_ipsec;
         has_tcp_data() -> bool = rs_tcp_has_data;

@@ -6,7 +6,7 @@ use super::{
     attachment::Attachment, registration::tables, sock::tcp_ops, Goodbye, OptionName, SetOption,
     Sock,
 };
-use crate::sys::raw;
+use crate::sys::{errno::EOPNOTSUPP, raw};
 use core::{marker::PhantomData, ptr};
 use kernel::{
     error::to_result,

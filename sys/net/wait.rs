@@ -174,7 +174,7 @@ impl Sock {
 
     /// The same for a condition that waiters check without a lock.
     pub fn wake_always(&self, events: u32) {
-        kernel::sync::barrier::smp_mb(kernel::sync::barrier::Full);
+        crate::sys::compat::full_barrier();
         self.wake(events);
     }
 

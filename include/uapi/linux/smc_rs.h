@@ -87,6 +87,12 @@ struct smc_rs_diag_stream {
 #define SMC_RS_NLA_MEMORY_IN_USE	1	/* u64 */
 #define SMC_RS_NLA_MEMORY_CACHED	2	/* u64: kept for later connections */
 
+/* In SMC_GEN_SYS_INFO: what the module uses of the kernel that it was built for. */
+#define SMC_RS_NLA_SYS_KERNEL		256	/* u32: SMC_RS_KERNEL_* */
+#define SMC_RS_KERNEL_INFINIBAND	0x1	/* without it there is no SMC-R */
+#define SMC_RS_KERNEL_DIBS		0x2	/* without it there are no ISM devices */
+#define SMC_RS_KERNEL_SMC_OPTION	0x4	/* without it smc_rs handles TCP's SMC option itself */
+
 /* In SMC_GEN_FBACK_STATS: the reason's count, which SMC_NLA_FBACK_STATS_RSN_CNT cuts to 16 bits. */
 #define SMC_RS_NLA_FBACK_COUNT		256	/* u64 */
 
