@@ -19,8 +19,8 @@ option = $(if $2,$1='$2')
 define HELP
 In the lab, which sets itself up on first use (docs/testing.md):
   make demo                       Redis and a bulk transfer over TCP, SMC-D and SMC-R
-  make test [ONLY=NAMES] [SHORT=1] [FAST=1]
-                                  host tests, then kselftests in guests
+  make test [ONLY=NAMES]          host tests, then kselftests on Debian's own kernels
+  make test-all [ONLY=NAMES]      the same, the slow runs, and the kernels that the lab builds
   make torture [SEED=N] [MINUTES=30] [ONLY=NAMES] [SHORT=1] [FAST=1]
                                   bad peers, faults and limits at full size, then a soak
   make test-vectors VECTORS=FILE  parse a file of recorded SMC messages
@@ -39,7 +39,7 @@ For your own kernel, without the lab (docs/installing.md):
   make install [PREFIX=/usr/local] [DESTDIR=DIR] [KDIR=DIR]
                                   install it all; the module by DKMS, or for the kernel in KDIR
   make uninstall                  undo that, given the same variables
-  make KDIR=DIR                   build smc_rs.ko for the kernel built in DIR
+  make KDIR=DIR                   build smc_rs.ko for the kernel or the headers in DIR
   make headers_install [DESTDIR=DIR] [PREFIX=/usr/local]
   make clean                      remove what these built
 endef
@@ -51,7 +51,10 @@ demo:
 	@$(LAB) demo
 
 test:
-	@$(LAB) test $(call option,--only,$(ONLY)) $(if $(SHORT),--short) $(if $(FAST),--fast)
+	@$(LAB) test $(call option,--only,$(ONLY))
+
+test-all:
+	@$(LAB) test --all $(call option,--only,$(ONLY))
 
 torture:
 	@$(LAB) torture $(call option,--seed,$(SEED)) $(call option,--minutes,$(MINUTES)) \
@@ -121,5 +124,5 @@ headers_install:
 clean:
 	rm -rf build smc_rs.ko
 
-.PHONY: help demo test torture test-vectors fuzz bench module lint fmt
+.PHONY: help demo test test-all torture test-vectors fuzz bench module lint fmt
 .PHONY: smc_rs.ko smcctl install uninstall deb headers_install clean

@@ -34,6 +34,8 @@ WORKLOADS = dict.fromkeys(name for part in PARTS.values() for name in part.workl
 ROUNDS = 15
 # It measures nothing.
 REPORT = "report"
+# It is the one that both modules run on.
+KERNEL = ["--kernel", "fast"]
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Boot:
         start, lists = time.monotonic(), (",".join(self.stacks), ",".join(self.workloads))
         command = ["bench-workloads", self.part, str(self.rounds), *lists]
         samples: dict[str, dict[str, list[float]]] = {}
-        output = guest_output(["--transport", self.transport, *self.options], command)
+        output = guest_output([*KERNEL, "--transport", self.transport, *self.options], command)
         for line in output.splitlines():
             match line.split():
                 case [stack, workload, value] if stack in self.stacks:

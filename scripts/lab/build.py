@@ -1,21 +1,25 @@
 """Builds the module and the guests' test programs out of tree, in the cache."""
 
 import argparse
+import lzma
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
+from lab import kernels
 from lab.common import CACHE, CHECKOUT, SOURCES, LabError, digest, locked, run_program, say
 
-KERNELS = ("fast", "debug")
 COLLECTION = "smc_rs"
 OUTPUT = CACHE / "checkouts" / digest(str(CHECKOUT))
 TESTS = CHECKOUT / "tests"
 HEADERS = CHECKOUT / "include"
+KBUILD = CHECKOUT / "scripts/kbuild"
+RUST_FILES = CACHE / "rust-files"
+JOBS = f"-j{os.process_cpu_count()}"
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ def fingerprint(sources: list[Path]) -> str:
 
 def make(directory: Path, *arguments: str, with_cargo: bool = False) -> str:
     wrapper = [SOURCES / "with-crates"] if with_cargo else []
-    options = ["--silent", "--no-print-directory", f"-j{os.process_cpu_count()}"]
+    options = ["--silent", "--no-print-directory", JOBS]
     return quietly(*wrapper, "make", *options, "-C", directory, *arguments)
 
 
@@ -74,35 +78,76 @@ def quietly(*command: str | Path) -> str:
     return done.stdout
 
 
-@cache
-def kernel(flavour: str) -> Path:
-    """The build directory of a lab kernel."""
-    command = [str(SOURCES / "kernel"), flavour]
+def with_rust_files(headers: Path) -> Path:
+    """As an installation does it. Its messages show, since the first time takes minutes."""
+    command = [KBUILD / "rust-files", headers, RUST_FILES]
     done = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True)
     if done.returncode:
-        raise LabError(f"there is no {flavour} kernel")
+        raise LabError(f"no Rust module can be built against {headers}")
     return Path(done.stdout.strip())
 
 
-def kbuild(flavour: str, source: Path, *arguments: str) -> Callable[[Path], None]:
+def kbuild(headers: Path, source: Path, output: Path, *arguments: str) -> str:
+    with_rust_files(headers)
+    options = ["--silent", JOBS, f"M={source}", f"MO={output}"]
+    return quietly(KBUILD / "make", headers, RUST_FILES, *options, *arguments)
+
+
+def without_warnings(headers: Path, source: Path, output: Path, *arguments: str) -> None:
+    """`W=e` doesn't reach objtool or modpost, so any output counts."""
+    if warnings := kbuild(headers, source, output, "W=e", *arguments):
+        # Otherwise the next build would have nothing to do, and nothing to say.
+        for product in output.glob("*.o"):
+            product.unlink()
+        raise LabError(f"the build gave warnings:\n{warnings.rstrip()}")
+
+
+def module_sources() -> list[Path]:
+    elsewhere = {".ci", ".git", "build", "docs", "packaging", "scripts", "tests", "tools"}
+    found = [path for path in CHECKOUT.iterdir() if path.name not in elsewhere]
+    return [KBUILD, *(path for path in found if path.suffix not in (".ko", ".md"))]
+
+
+def module(name: str, *, clippy: bool = False) -> Product:
+    kernel = kernels.get(name)
+
     def recipe(output: Path) -> None:
-        make(kernel(flavour), "LLVM=1", f"M={source}", f"MO={output}", *arguments, "modules")
+        without_warnings(kernel.headers, CHECKOUT, output, f"CLIPPY={int(clippy)}", "modules")
 
-    return recipe
-
-
-def module(flavour: str, *, clippy: bool = False) -> Product:
-    elsewhere = {".git", "build", "docs", "packaging", "tests", "tools", "smc_rs.ko"}
-    sources = [path for path in CHECKOUT.iterdir() if path.name not in elsewhere]
-    name, arguments = ("clippy", ["CLIPPY=1", "W=e"]) if clippy else ("module", [])
-    recipe = kbuild(flavour, CHECKOUT, *arguments)
-    return Product(OUTPUT / kernel(flavour).name / name, sources, recipe, "smc_rs.ko")
+    directory = OUTPUT / kernel.key / ("clippy" if clippy else "module")
+    return Product(directory, module_sources(), recipe, "smc_rs.ko")
 
 
-def test_modules(flavour: str) -> Product:
-    source = TESTS / "modules"
-    directory = OUTPUT / kernel(flavour).name / "test-modules"
-    return Product(directory, [source], kbuild(flavour, source, "W=e"), "*.ko")
+def test_modules(name: str) -> Product:
+    """They are all about DIBS, so only for a kernel that the lab builds."""
+    kernel, source = kernels.get(name), TESTS / "modules"
+
+    def recipe(output: Path) -> None:
+        without_warnings(kernel.headers, source, output, "modules")
+
+    return Product(OUTPUT / kernel.key / "test-modules", [source], recipe, "*.ko")
+
+
+def initramfs(release: str) -> Product:
+    """What a stock kernel needs to mount the lab's root."""
+    init = SOURCES / "guest/initramfs-init"
+
+    def recipe(output: Path) -> None:
+        tree = output / "tree"
+        shutil.rmtree(tree, ignore_errors=True)
+        for name in ("dev", "modules", "root"):
+            (tree / name).mkdir(parents=True)
+        shutil.copy("/usr/bin/busybox", tree)
+        shutil.copy(init, tree / "init")
+        needs = quietly("modprobe", "-S", release, "--show-depends", "-a", "9pnet_virtio", "9p")
+        for n, file in enumerate(dict.fromkeys(re.findall(r"^insmod (\S+)", needs, re.MULTILINE))):
+            (tree / f"modules/{n:02}.ko").write_bytes(lzma.decompress(Path(file).read_bytes()))
+        pack = (
+            'cd "$0" && find . | cpio --quiet -o -H newc -R 0:0 >../part && mv ../{part,initramfs}'
+        )
+        quietly("bash", "-c", pack, tree)
+
+    return Product(OUTPUT / release / "initramfs", [init], recipe, "initramfs")
 
 
 def programs() -> Product:
@@ -129,12 +174,12 @@ def smcctl() -> Product:
     return Product(CACHE / "smcctl" / key, [], recipe, "smcctl")
 
 
-def selftests(flavour: str) -> Product:
+def selftests() -> Product:
     """The tree that the kernel's own `make install` would give, with our one collection."""
     source = TESTS / "selftests"
-    framework = (kernel(flavour) / "source/tools/testing/selftests").resolve()
 
     def recipe(output: Path) -> None:
+        framework = kernels.from_script("source") / "tools/testing/selftests"
         tree = output / "selftests"
         shutil.rmtree(tree, ignore_errors=True)
         shutil.copytree(framework / "kselftest", tree / "kselftest")
@@ -143,13 +188,13 @@ def selftests(flavour: str) -> Product:
         make(source, *variables, f"INSTALL_PATH={tree / COLLECTION}", "install")
         (tree / "kselftest-list.txt").write_text(make(source, *variables, "emit_tests"))
 
-    directory = OUTPUT / kernel(flavour).name / "selftests"
-    return Product(directory, [source, HEADERS], recipe, "selftests")
+    return Product(OUTPUT / "selftests", [source, HEADERS], recipe, "selftests")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description="Builds smc_rs.ko for a lab kernel.")
-    parser.add_argument("--kernel", choices=KERNELS, default="fast")
+    choices = [name for name in kernels.NAMES if kernels.runs(name, "rs")]
+    parser.add_argument("--kernel", choices=choices, default="stock")
     parser.add_argument("--clippy", action="store_true", help="lint it; warnings are errors")
     args = parser.parse_args()
     module(args.kernel, clippy=args.clippy).update()

@@ -36,7 +36,7 @@ class Guest:
         self.directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="guest-")))
         # For a guest's other users. Only this run can see the directory above.
         self.directory.chmod(0o755)
-        setup.write(self.directory, machine.kernel, token)
+        setup.write(self.directory, token)
 
     def start(self, cables: list[socket.socket]) -> None:
         ours, theirs = zip(*(socket.socketpair() for _ in range(3)), strict=True)

@@ -5,13 +5,17 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lab import build
+from lab import build, kernels, variants
 from lab.common import CHECKOUT, SOURCES, LabError, say
 
 IN_GUEST = Path("/run/lab")
 USER_EID = "SMC-RS-LAB"
 PNET_ID = "LAB"
-MODULE_FILES = {"rs": IN_GUEST / "smc_rs.ko", "c": IN_GUEST / "smc.ko"}
+MODULE_FILES = {
+    "rs": IN_GUEST / "smc_rs.ko",
+    "released": IN_GUEST / "released/smc_rs.ko",
+    "c": IN_GUEST / "smc.ko",
+}
 MODULES = (*MODULE_FILES, "none")
 # One address for each network card. A guest without a peer puts the client's first on lo.
 ADDRESSES = {"client": ("192.0.2.1", "192.0.2.3"), "server": ("192.0.2.2", "192.0.2.4")}
@@ -31,8 +35,18 @@ class Transport:
 TRANSPORTS = {
     "d": Transport(over_rdma=False, has_local_device=True, modules_needing_eid=("c",)),
     "dibs": Transport(over_rdma=False, has_local_device=False, modules_needing_eid=("c",)),
-    "r": Transport(over_rdma=True, has_local_device=False, modules_needing_eid=("c", "rs")),
+    "r": Transport(over_rdma=True, has_local_device=False, modules_needing_eid=MODULES),
 }
+
+
+def module_products(kernel: str, module: str) -> dict[str, build.Product]:
+    """The modules that are built for a guest, by their place under IN_GUEST."""
+    products = {".": build.module(kernel)} if kernels.runs(kernel, "rs") else {}
+    if module == "released":
+        products["released"] = variants.released(kernel)
+    if kernel in kernels.BUILT:
+        products["modules"] = build.test_modules(kernel)
+    return products
 
 
 @dataclass(frozen=True)
@@ -45,11 +59,14 @@ class Mount:
 class Setup:
     """One guest. It has a role only if it has a peer."""
 
+    kernel: str
     module: str
     transport: str
     role: str | None
     shares: list[Path]
     command: list[str]
+    own_option: bool
+    systemd: bool
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -61,11 +78,11 @@ class Setup:
         paths = sorted({CHECKOUT, *self.shares})
         return {f"dir{n}": Mount(path, path in self.shares) for n, path in enumerate(paths)}
 
-    def write(self, directory: Path, kernel: str, marker: str) -> None:
-        self.install_products(directory, kernel)
-        environment = self.environment() | KERNEL_ENVIRONMENT.get(kernel, {})
+    def write(self, directory: Path, marker: str) -> None:
+        self.install_products(directory)
+        environment = self.environment() | KERNEL_ENVIRONMENT.get(self.kernel, {})
         settings = [
-            f"marker={marker}",
+            f"marker={marker} with_systemd={int(self.systemd)}",
             f"command=({shlex.join(self.command)})",
             *(f"export {name}={shlex.quote(value)}" for name, value in environment.items()),
             *self.mount_commands(),
@@ -75,31 +92,37 @@ class Setup:
         (directory / "setup").write_text("\n".join(settings) + "\n")
         loader = directory / "bin/smc-load"
         script = ["#!/bin/sh -e", f"case ${{1:-{self.module}}} in"]
-        for module in MODULES:
+        for module in filter(self.can_load, MODULES):
             script += [f"{module})", *replace(self, module=module).load_commands(), ";;"]
-        script += ['*) echo "usage: smc-load [rs|c]" >&2; exit 2 ;;', "esac"]
+        script += ['*) echo "smc-load: this guest has no module $1" >&2; exit 2 ;;', "esac"]
         loader.write_text("\n".join(script) + "\n")
         loader.chmod(0o755)
 
-    def install_products(self, directory: Path, kernel: str) -> None:
-        try:
-            build.module(kernel).update(directory)
-        except LabError:
-            if self.module == "rs":
-                raise
-            say("smc_rs does not build, so $SMC_RS_KO is missing; `make module` says why")
-        shutil.copy(build.kernel(kernel) / "net/smc/smc.ko", directory)
-        shutil.copy(build.kernel(kernel) / "net/smc/smc_diag.ko", directory)
-        build.test_modules(kernel).update(directory / "modules")
+    def can_load(self, module: str) -> bool:
+        """The released module is built only for a guest that starts with it."""
+        return module == self.module if module == "released" else kernels.runs(self.kernel, module)
+
+    def install_products(self, directory: Path) -> None:
+        for place, product in module_products(self.kernel, self.module).items():
+            try:
+                product.update(directory / place)
+            except LabError:
+                if place != "." or self.module == "rs":
+                    raise
+                say("smc_rs does not build, so $SMC_RS_KO is missing; `make module` says why")
+        if self.kernel in kernels.BUILT:
+            for name in ("smc.ko", "smc_diag.ko"):
+                shutil.copy(kernels.get(self.kernel).headers / "net/smc" / name, directory)
         build.programs().update(directory / "bin")
         build.smcctl().update(directory / "bin")
-        build.selftests(kernel).update(directory)
+        build.selftests().update(directory)
 
     def environment(self) -> dict[str, str]:
         selftests = IN_GUEST / "selftests"
         path = [IN_GUEST / "bin", SOURCES / "guest/bin", selftests / build.COLLECTION]
         variables = {
             "PATH": ":".join(map(str, ["/usr/sbin", "/usr/bin", *path])),
+            "SMC_KERNEL": self.kernel,
             "SMC_MODULE": self.module,
             "SMC_TRANSPORT": self.transport,
             "SMC_HOST": self.addresses[0],
@@ -122,7 +145,11 @@ class Setup:
     def device_commands(self) -> list[str]:
         over_rdma = TRANSPORTS[self.transport].over_rdma
         commands = ["ip link set lo up"]
-        if over_rdma:
+        if self.kernel in kernels.STOCK:
+            # Nothing asks for these by name.
+            drivers = ["virtio_net"] if self.role else []
+            commands.append(" ".join(["modprobe -a ib_core nf_conntrack xfrm_user", *drivers]))
+        elif over_rdma:
             commands.append('insmod "$SMC_TEST_MODULES/remove_dibs_loopback.ko"')
         if self.role:
             # The cards share a subnet, so each must answer only for its own address.
@@ -143,8 +170,12 @@ class Setup:
         if self.module == "none":
             return []
         commands = [f"insmod {MODULE_FILES[self.module]}"]
-        if self.module == "rs" and not TRANSPORTS[self.transport].has_local_device:
+        if self.module == "c" and self.kernel in kernels.STOCK:
+            commands = ["modprobe -a smc smc_diag"]
+        if self.module != "c" and not TRANSPORTS[self.transport].has_local_device:
             commands[0] += " local_device=0"
+        if self.module == "rs" and self.own_option:
+            commands[0] += " own_option=1"
         if self.role or self.module in TRANSPORTS[self.transport].modules_needing_eid:
             commands.append(f"smcctl ueid add {USER_EID}")
         if self.role:

@@ -7,7 +7,7 @@ DKMS then finds and installs.
 import shutil
 from pathlib import Path
 
-from lab import build
+from lab import build, kernels
 from lab.build import Product, quietly
 from lab.common import CHECKOUT, say
 
@@ -26,14 +26,18 @@ def compile_with_dkms(deb: Path, kernel: Path, tree: Path) -> None:
     unpacked = tree.with_name("unpacked")
     quietly("dpkg-deb", "--extract", deb, unpacked)
     (source,) = (unpacked / "usr/src").iterdir()
-    release = (kernel / "include/config/kernel.release").read_text().strip()
+    release = (kernel / "include/generated/utsrelease.h").read_text().split('"')[1]
     tree.mkdir()
     places = ["--dkmstree", tree, "--sourcetree", source.parent, "--kernelsourcedir", kernel]
-    quietly("dkms", "build", source.name.replace("-", "/"), "-k", release, *map(str, places))
+    # Shared with the lab's own builds, since they take minutes.
+    dkms = ["env", f"RUST_FILES={build.RUST_FILES}", "dkms"]
+    quietly(*dkms, "build", source.name.replace("-", "/"), "-k", release, *map(str, places))
 
 
-def from_clone(flavour: str) -> Product:
-    """Has `clone`, with the package in its `build`; DKMS's tree, `dkms`; and a link, `kernel`."""
+def from_clone(name: str) -> Product:
+    """Has `clone`, with the package in its `build`; DKMS's tree, `dkms`; and links, `kernel` and
+    `rust-files`."""
+    kernel = kernels.get(name)
 
     def recipe(output: Path) -> None:
         say("making the package in a clone, and compiling its module with DKMS (about 1 min)")
@@ -42,10 +46,11 @@ def from_clone(flavour: str) -> Product:
         clone_checkout(output / "clone")
         build.make(output / "clone", "deb", with_cargo=True)
         (deb,) = output.glob("clone/build/*.deb")
-        compile_with_dkms(deb, build.kernel(flavour), output / "dkms")
-        (output / "kernel").unlink(missing_ok=True)
-        (output / "kernel").symlink_to(build.kernel(flavour))
+        compile_with_dkms(deb, kernel.headers, output / "dkms")
+        for link, target in [("kernel", kernel.headers), ("rust-files", build.RUST_FILES)]:
+            (output / link).unlink(missing_ok=True)
+            (output / link).symlink_to(target)
 
     elsewhere = {".git", "build", "tests", "smc_rs.ko"}
     sources = [path for path in CHECKOUT.iterdir() if path.name not in elsewhere]
-    return Product(build.OUTPUT / build.kernel(flavour).name / "package", sources, recipe, "*")
+    return Product(build.OUTPUT / kernel.key / "package", sources, recipe, "*")

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import build
+from lab import build, kernels
 from lab.common import CACHE, digest, locked, say, tied_to_us
 
 KVM = ["-accel", "kvm", "-cpu", "host"]
@@ -23,9 +23,8 @@ KERNEL_ARGUMENTS = [
     "console=ttyS0 quiet oops=panic panic=-1 sysrq_always_enabled hostname=guest",
     # A busy host makes the guest's timers look broken.
     "tsc=reliable no_timer_check",
-    "root=/dev/root rootfstype=9p",
-    "rootflags=trans=virtio,version=9p2000.L,cache=loose,msize=512000",
 ]
+ROOT_FLAGS = "trans=virtio,version=9p2000.L,cache=loose,msize=512000"
 # kmemleak slows a guest by half and can't start after boot, so it is there only on request.
 KMEMLEAK = "on" if os.environ.get("SMC_RS_KMEMLEAK") == "1" else "off"
 DEBUG_KERNEL_ARGUMENTS = [f"kmemleak={KMEMLEAK} hung_task_panic=1"]
@@ -44,14 +43,22 @@ class Machine:
         return boot(self.kernel, init, [*accelerator, "-smp", str(self.cpus)], ONE_CPU_AT_FIRST)
 
 
-def boot(kernel: str, init: Path, processor: list[str], *more_arguments: str) -> list[str]:
-    arguments = KERNEL_ARGUMENTS + (DEBUG_KERNEL_ARGUMENTS if kernel == "debug" else [])
+def boot(name: str, init: Path, processor: list[str], *more_arguments: str) -> list[str]:
+    kernel = kernels.get(name)
+    arguments = KERNEL_ARGUMENTS + (DEBUG_KERNEL_ARGUMENTS if name == "debug" else [])
+    files = ["-kernel", str(kernel.image)]
+    if kernel.release:
+        initramfs = build.initramfs(kernel.release)
+        initramfs.update()
+        files += ["-initrd", str(initramfs.directory / "initramfs")]
+        root = f"lab_rootflags={ROOT_FLAGS} lab_init={init}"
+    else:
+        root = f"root=/dev/root rootfstype=9p rootflags={ROOT_FLAGS} init={init}"
     return tied_to_us(
         [
             *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"),
-            *("-display", "none", "-nic", "none", "-m", "4G", *processor),
-            *("-kernel", str(build.kernel(kernel) / "arch/x86/boot/bzImage")),
-            *("-append", " ".join([*arguments, *more_arguments, f"init={init}"])),
+            *("-display", "none", "-nic", "none", "-m", "4G", *processor, *files),
+            *("-append", " ".join([*arguments, *more_arguments, root])),
             *directory("/dev/root", Path("/"), writable=False),
         ]
     )

@@ -6,11 +6,14 @@ import tomllib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lab import package, results, vm
-from lab.build import COLLECTION, TESTS
+from lab import kernels, package, results, variants, vm
+from lab.build import COLLECTION, TESTS, Product
 from lab.common import vm_command
 from lab.guest_setup import ADDRESSES
 from lab.results import Tally
+
+# What a run can ask to have built for its kernel. `$SMC_<NAME>` is then its directory.
+EXTRAS = {"package": package.from_clone, "without_infiniband": variants.without_infiniband}
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,27 @@ class Run:
     options: list[str]
     tests: list[str]
     kmemleak: bool
-    package: bool
+    extras: list[str]
     debug_only: list[str]
-    short: list[str]
+    slow: bool
 
     @property
     def kernel(self) -> str:
         return str(vm.parse(self.options).kernel)
+
+    @property
+    def guests(self) -> list[tuple[str, str]]:
+        """Each one's kernel and module."""
+        args = vm.parse(self.options)
+        return [(args.kernel, args.module), *([(args.peer_kernel, args.peer)] if args.peer else [])]
+
+    @property
+    def built_kernels(self) -> set[str]:
+        return {kernel for kernel, _ in self.guests if kernel in kernels.BUILT}
+
+    @property
+    def extra_products(self) -> dict[str, Product]:
+        return {name: EXTRAS[name](self.kernel) for name in self.extras}
 
     @property
     def roles(self) -> list[str]:
@@ -35,9 +52,6 @@ class Run:
     def programs(self) -> list[str]:
         return [split(test)[1] for test in self.tests]
 
-    def shortened(self) -> "Run":
-        return replace(self, tests=self.short)
-
     def on_fast_kernel(self) -> "Run":
         """Without the tests that need the debug kernel."""
         options = ["fast" if option == "debug" else option for option in self.options]
@@ -46,9 +60,8 @@ class Run:
 
     def command(self) -> list[str]:
         """Labels each line with its guest and test. Exits with 0 unless the guest itself fails."""
-        lines = []
-        if self.package:
-            lines.append(f"export SMC_PACKAGE={package.from_clone(self.kernel).directory}")
+        products = self.extra_products.items()
+        lines = [f"export SMC_{name.upper()}={product.directory}" for name, product in products]
         for number, test in enumerate(self.tests):
             variables, program, arguments = split(test)
             # run_kselftest.sh takes a program's arguments from a variable named after it.
@@ -92,15 +105,17 @@ def load_torture() -> tuple[list[Run], list[str]]:
 
 
 def parse(runs: dict[str, Any]) -> list[Run]:
+    """A run with a list of kernels becomes one for each, whose name ends with that unless it is stock."""
     return [
         Run(
-            name,
-            run["vm"].split(),
+            name if kernel in (None, "stock") else f"{name}-{kernel.removeprefix('stock-')}",
+            [*(["--kernel", kernel] if kernel else []), *run["vm"].split()],
             run["tests"],
             run.get("kmemleak", False),
-            run.get("package", False),
+            run.get("extras", []),
             run.get("debug_only", []),
-            run.get("short", run["tests"]),
+            run.get("slow", False),
         )
         for name, run in runs.items()
+        for kernel in run.get("kernels", [None])
     ]

@@ -10,12 +10,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import build, package, results, runs
+from lab import build, guest_setup, kernels, results, runs, variants
 from lab.common import SOURCES, LabError, names, run_program, say, tied_to_us
 from lab.results import Tally
 from lab.runs import Run
 
-HOST = "host"
+HOST, CLANG = "host", "clang-7.2"
 GUESTS_AT_ONCE = 2
 LOGS = build.OUTPUT / "logs"
 PASSED_CASE = re.compile(r"\| # ok \d+ [^#]*$|^test .* \.\.\. ok$")
@@ -76,36 +76,40 @@ def run_guests(selected: list[Run], total: Tally) -> None:
             job.report(run.tally(*job.outcome()), total)
 
 
-def build_for(kernel: str) -> None:
+def build_for(selected: list[Run]) -> None:
     """Up front, so that progress shows and a compiler error is printed once."""
-    for product in (build.module, build.test_modules, build.selftests):
-        product(kernel).update()
-    build.programs().update()
-    build.smcctl().update()
+    for product in (build.programs(), build.smcctl(), build.selftests()):
+        product.update()
+    for run in selected:
+        for kernel, module in run.guests:
+            for product in guest_setup.module_products(kernel, module).values():
+                product.update()
+        for product in run.extra_products.values():
+            product.update()
 
 
 def run_by_kernel(selected: list[Run], total: Tally) -> None:
-    """The debug kernel is built in the time that the fast kernel's guests leave unused."""
-    kernels = [kernel for kernel in build.KERNELS if any(run.kernel == kernel for run in selected)]
-    for kernel, following in itertools.zip_longest(kernels, kernels[1:]):
-        own = [run for run in selected if run.kernel == kernel]
-        build_for(kernel)
-        if any(run.package for run in own):
-            package.from_clone(kernel).update()
+    """Each kernel is built in the time that the guests before it leave unused."""
+    stages: dict[str | None, list[Run]] = {kernel: [] for kernel in (None, *kernels.BUILT)}
+    for run in selected:
+        stages[max(run.built_kernels, key=kernels.BUILT.index, default=None)].append(run)
+    order = [kernel for kernel, own in stages.items() if own]
+    for kernel, following in itertools.zip_longest(order, order[1:]):
+        build_for(stages[kernel])
         if not following:
-            run_guests(own, total)
+            run_guests(stages[kernel], total)
             continue
         command = ["chrt", "--idle", "0", str(SOURCES / "python"), "build", "--kernel", following]
         # A failure shows when `build_for` tries again.
         builder = Job.start(f"{following}-build", tied_to_us(command))
-        run_guests(own, total)
+        run_guests(stages[kernel], total)
         if builder.process.poll() is None:
             say(f"waiting for the {following} kernel's build (up to 20 min, once)")
         builder.process.wait()
 
 
 def programs_never_run(all_runs: list[Run]) -> list[str]:
-    listing = build.selftests("fast").directory / "selftests/kselftest-list.txt"
+    listing = build.selftests().directory / "selftests/kselftest-list.txt"
     installed = {line.partition(":")[2] for line in listing.read_text().split()}
     return sorted(installed - {program for run in all_runs for program in run.programs})
 
@@ -128,25 +132,25 @@ def conclude(total: Tally) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make test", description=__doc__)
     parser.add_argument("--only", type=names, default=[], help="parts of the runs' names")
-    parser.add_argument("--fast", action="store_true", help="do without the debug kernel")
-    parser.add_argument("--short", action="store_true", help="only what CI has time for")
+    parser.add_argument(
+        "--all", action="store_true", help="also the slow runs and the built kernels"
+    )
     args = parser.parse_args()
     only = args.only
     all_runs = runs.load()
-    wanted = named(only, [HOST, *(run.name for run in all_runs)])
-    selected = [run for run in all_runs if run.name in wanted]
-    if args.short:
-        selected = [run for run in map(Run.shortened, selected) if run.tests]
-    if args.fast:
-        selected = [run for run in map(Run.on_fast_kernel, selected) if run.tests]
-    if not selected and HOST not in wanted:
-        raise LabError("FAST or SHORT leaves out all of those runs")
+    offered = [run for run in all_runs if args.all or not (run.slow or run.built_kernels)]
+    wanted = named(only, [HOST, *([CLANG] if args.all else []), *(run.name for run in offered)])
+    selected = [run for run in offered if run.name in wanted]
 
     LOGS.mkdir(parents=True, exist_ok=True)
     total = Tally()
     if HOST in wanted:
         run_host_tests(total)
     run_by_kernel(selected, total)
+    if CLANG in wanted:
+        variants.by_clang_for_oldest_series().update()
+        print(f"{CLANG}: ok (compiled without a warning)")
+        total.record(CLANG, passed=True)
     if not only:
         unused = programs_never_run(all_runs + runs.load_torture()[0])
         total.failures += [f"{name} is in no run" for name in unused]

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from lab import build, kernel_log, terminal
+from lab import kernel_log, kernels, terminal
 from lab.common import positive, run_program, say
 from lab.guest import Guest
 from lab.guest_setup import MODULES, TRANSPORTS, Setup
@@ -35,30 +35,58 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     )
     option = parser.add_argument
     option("--module", choices=MODULES, default="rs", help="the SMC module to load (rs)")
-    option("--kernel", choices=build.KERNELS, default="fast", help="debug has KASAN and lockdep")
+    option("--kernel", choices=kernels.NAMES, help="(stock, or fast where another option needs it)")
     option("--transport", choices=TRANSPORTS, default="d", help="the path to $SMC_HOST (d)")
     option("--peer", choices=MODULES, help="also run COMMAND in a second guest with this module")
+    option("--peer-kernel", choices=kernels.NAMES, help="the second guest's, if it differs")
+    option("--own-option", action="store_true", help="smc_rs writes TCP's SMC option itself")
+    option("--systemd", action="store_true", help="systemd is the first process")
     option("--icount", action="store_true", help="one CPU, one instruction each nanosecond")
     option("--cpus", type=positive, default=2, metavar="N", help="for each guest (2)")
     option("--timeout", type=positive, default=1800, metavar="SECONDS", help="from boot (1800)")
     option("--share", type=Path, action="append", default=[], metavar="DIR", help="writable")
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    return parser.parse_args(arguments[:end], argparse.Namespace(command=arguments[end + 1 :]))
+    args = parser.parse_args(arguments[:end], argparse.Namespace(command=arguments[end + 1 :]))
+    choose_kernels(args)
+    if problem := conflict(args):
+        parser.error(problem)
+    return args
+
+
+def choose_kernels(args: argparse.Namespace) -> None:
+    if not args.kernel:
+        modules = [args.module, *([args.peer] if args.peer and not args.peer_kernel else [])]
+        suits = args.transport != "dibs" and all(kernels.runs("stock", it) for it in modules)
+        args.kernel = "stock" if suits else "fast"
+    if args.peer and not args.peer_kernel:
+        args.peer_kernel = args.kernel if kernels.runs(args.kernel, args.peer) else "fast"
+
+
+def conflict(args: argparse.Namespace) -> str | None:
+    if args.peer_kernel and not args.peer:
+        return "--peer-kernel needs --peer"
+    for kernel, module in [(args.kernel, args.module), (args.peer_kernel, args.peer)]:
+        if module and not kernels.runs(kernel, module):
+            able = ", ".join(name for name in kernels.NAMES if kernels.runs(name, module))
+            return f"the module {module} does not run on the kernel {kernel}, but on: {able}"
+        if kernel in kernels.STOCK and args.transport == "dibs":
+            return f"the kernel {kernel} has no DIBS; {' and '.join(kernels.BUILT)} have"
+    return None
 
 
 def boot(args: argparse.Namespace, cleanup: ExitStack) -> list[Guest]:
-    machine = Machine(args.kernel, args.cpus, args.icount)
-
-    def prepare(module: str, role: str | None, command: list[str]) -> Guest:
-        return Guest(Setup(module, args.transport, role, args.share, command), machine, cleanup)
+    def prepare(kernel: str, module: str, role: str | None, command: list[str]) -> Guest:
+        switches = args.own_option, args.systemd
+        setup = Setup(kernel, module, args.transport, role, args.share, command, *switches)
+        return Guest(setup, Machine(kernel, args.cpus, args.icount), cleanup)
 
     command = args.command or terminal.shell_command()
     if not args.peer:
-        guest = prepare(args.module, None, command)
+        guest = prepare(args.kernel, args.module, None, command)
         guest.start([])
         return [guest]
-    client = prepare(args.module, "client", command)
-    server = prepare(args.peer, "server", args.command or ["true"])
+    client = prepare(args.kernel, args.module, "client", command)
+    server = prepare(args.peer_kernel, args.peer, "server", args.command or ["true"])
     client.whole_lines = server.whole_lines = bool(args.command)
     cables = [socket.socketpair(type=socket.SOCK_DGRAM) for _ in client.setup.addresses]
     client.start([cable[0] for cable in cables])

@@ -13,7 +13,7 @@ HANDSHAKE_SEGMENTS = 3
 
 def assert_carried_by(sock, transport):
     """`transport` is "d" or "r". The C module can show only that TCP did not carry the bytes."""
-    if os.environ["SMC_MODULE"] == "rs":
+    if os.environ["SMC_MODULE"] in ("rs", "released"):
         mode, reason, diagnosis = struct.unpack("=III", sock.getsockopt(SOL_SMC, SMC_RS_INFO, 12))
         assert MODES[mode] == transport, f"{MODES[mode]}: reason {reason:#x}, peer {diagnosis:#x}"
     else:

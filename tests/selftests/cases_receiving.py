@@ -181,7 +181,13 @@ def test_rcvlowat_above_the_buffer_does_not_stall(net):
     client, server = net.pair()
     server.setsockopt(SOL_SOCKET, socket.SO_RCVLOWAT, 1 << 20)
     data = pattern(2 << 20)
-    in_child(lambda: client.sendall(data))
+
+    def send_and_end():
+        client.sendall(data)
+        # TCP doesn't wake a reader for a tail that is shorter than the mark, but does for the end.
+        client.shutdown(socket.SHUT_WR)
+
+    in_child(send_and_end)
     assert ready(server, POLLIN) == POLLIN
     assert server.recv(len(data), MSG_WAITALL) == data
 

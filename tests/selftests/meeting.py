@@ -13,7 +13,7 @@ from probes import eventually
 from streams import at_once, exchange
 
 IS_SERVER = os.environ["SMC_ROLE"] == "server"
-IS_RS = os.environ["SMC_MODULE"] == "rs"
+IS_RS = os.environ["SMC_MODULE"] in ("rs", "released")
 HOST, PEER = os.environ["SMC_HOST"], os.environ["SMC_PEER"]
 # Several times a receive buffer, and no multiple of one, so that cursors wrap at odd places.
 STREAM_BYTES = 600_011

@@ -144,6 +144,8 @@ def test_devices_and_links(net):
     assert all(link["group"] in smcctl("links") for link in links)
     assert smcctl("devices").splitlines()[1].split()[:5] == ["SMC-R", "rxe0", "1", "active", "lo"]
 
+
+def test_ism_devices_and_links(net):
     subprocess.check_call(["insmod", f"{os.environ['SMC_TEST_MODULES']}/fake_ism.ko"])
     client, server = connected(net)
     assert_has(listing("devices")[0], transport="SMC-D", device="ism0")
@@ -261,7 +263,8 @@ def test_missing_module(net):
         assert_refused(["run", "true"], 125, "not loaded")
         kernel, module = doctor()
         assert_has(kernel, check="kernel", verdict="ok")
-        assert_has(module, check="module", verdict="problem", fix="modprobe smc_rs")
+        assert_has(module, check="module", verdict="problem")
+        assert module["fix"].startswith("install it") and module["fix"].endswith("modprobe smc_rs")
 
 
 def test_doctor_names_the_kernel_s_missing_options(net):
@@ -270,7 +273,7 @@ def test_doctor_names_the_kernel_s_missing_options(net):
     options = "MODULES=y NET=y INET=y IPV6=y INFINIBAND=y DIBS=m SMC=y".split()
     Path(f"/boot/config-{os.uname().release}").write_text("".join(f"CONFIG_{o}\n" for o in options))
     with in_place_of_smc_rs():
-        fixes = [one["fix"] for one in doctor() if one["check"] == "kernel" and one["fix"]]
+        fixes = [one["fix"] for one in doctor() if one["fix"]]
     assert fixes == ["build it with CONFIG_RUST=y CONFIG_SMC=m", "build it with CONFIG_KPROBES=y"]
 
 

@@ -16,6 +16,7 @@ pub mod processes;
 pub mod socket;
 pub mod sockets;
 pub mod stats;
+pub mod system;
 
 mod attributes;
 mod family;

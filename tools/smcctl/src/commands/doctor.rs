@@ -4,6 +4,7 @@
 
 mod handshake;
 mod host;
+mod installation;
 mod remedy;
 
 use crate::{
@@ -76,10 +77,7 @@ impl Finding {
 }
 
 pub fn examine(server: Option<&Server>, as_json: bool) -> Result {
-    let module = host::module();
-    let is_loaded = module.verdict == Verdict::Ok;
-    let mut findings = host::kernel(is_loaded);
-    findings.push(module);
+    let (mut findings, is_loaded) = installation::examine();
     if is_loaded {
         let host = host::Host::read()?;
         findings.extend(host.findings());

@@ -28,7 +28,7 @@ pub fn find() -> Option<Module> {
     loaded()
 }
 
-pub fn has_modprobe_rule() -> bool {
+fn has_modprobe_rule() -> bool {
     let has_rule = |place| Path::new(place).join(MODPROBE_RULE).exists();
     RULE_PLACES.into_iter().any(has_rule)
 }
@@ -42,7 +42,11 @@ fn loaded() -> Option<Module> {
 }
 
 pub fn require_any() -> Result<Module> {
-    find().ok_or_else(|| Error::new(format!("the smc_rs module is not loaded; try `{LOAD}`")))
+    find().ok_or_else(|| {
+        Error::new(format!(
+            "the smc_rs module is not loaded; try `{LOAD}`, or `smcctl doctor`"
+        ))
+    })
 }
 
 pub fn require_ours() -> Result {

@@ -75,6 +75,9 @@ fn is_on(port: &Device, interface: Option<&str>) -> bool {
 }
 
 pub fn for_devices(host: &Host, interface: Option<&str>) -> String {
+    if !host.subsystems.has_infiniband {
+        return "boot a kernel with CONFIG_INFINIBAND".into();
+    }
     if let Some(port) = host.rdma_ports().find(|port| is_on(port, interface)) {
         return for_port(port);
     }
