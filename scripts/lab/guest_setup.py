@@ -148,7 +148,7 @@ class Setup:
         if self.kernel in kernels.STOCK:
             # Nothing asks for these by name.
             drivers = ["virtio_net"] if self.role else []
-            commands.append(" ".join(["modprobe -a ib_core nf_conntrack xfrm_user", *drivers]))
+            commands.append(" ".join(["modprobe -a ib_core nf_conntrack tun xfrm_user", *drivers]))
         elif over_rdma:
             commands.append('insmod "$SMC_TEST_MODULES/remove_dibs_loopback.ko"')
         if self.role:
@@ -171,7 +171,7 @@ class Setup:
             return []
         commands = [f"insmod {MODULE_FILES[self.module]}"]
         if self.module == "c" and self.kernel in kernels.STOCK:
-            commands = ["modprobe -a smc smc_diag"]
+            commands = ["modprobe smc"]
         if self.module != "c" and not TRANSPORTS[self.transport].has_local_device:
             commands[0] += " local_device=0"
         if self.module == "rs" and self.own_option:

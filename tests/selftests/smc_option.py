@@ -53,11 +53,11 @@ class Wire:
         self.packed = [socket.inet_pton(self.family, address) for address in addresses]
         self.tun = os.open("/dev/net/tun", os.O_RDWR)
         fcntl.ioctl(self.tun, TUNSETIFF, struct.pack("16sH22x", b"wire", IFF_TUN | IFF_NO_PI))
-        ip("link set lo up", "link set wire up", *self.address_commands())
-
-    def address_commands(self):
-        suffix = "/64 nodad" if self.family == socket.AF_INET6 else "/24"
-        return [f"address add {self.near}{suffix} dev wire"]
+        length = "64 nodad" if addresses == IPV6 else "24"
+        ip("link set lo up", "link set wire up", f"address add {self.near}/{length} dev wire")
+        # Even without duplicate detection, a worker makes an IPv6 address local.
+        route = ["ip", "route", "get", self.near]
+        eventually(lambda: subprocess.check_output(route).startswith(b"local"))
 
     def tcp_checksum(self, tcp):
         return checksum(b"".join(self.packed) + struct.pack("!HH", 6, len(tcp)) + tcp)

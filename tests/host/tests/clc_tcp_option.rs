@@ -2,7 +2,7 @@
 
 //! Finding the SMC option among a TCP header's others.
 
-use smc_rs::clc::tcp_option::{find, Presence, MAX_OPTIONS, PADDED};
+use smc_protocol::clc::tcp_option::{find, Presence, MAX_OPTIONS, PADDED};
 
 /// The segment size, SACK, timestamps and the window scale, as Linux sends them.
 const USUAL: [u8; 20] = [
