@@ -80,8 +80,11 @@ def quietly(*command: str | Path) -> str:
 
 def with_rust_files(headers: Path) -> Path:
     """As an installation does it. Its messages show, since the first time takes minutes."""
-    command = [KBUILD / "rust-files", headers, RUST_FILES]
-    done = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True)
+    # That variable names the source of the kernels that the lab builds.
+    command: list[str | Path] = ["env", "-u", "LINUX_TARBALL", KBUILD / "rust-files"]
+    done = subprocess.run(
+        [*command, headers, RUST_FILES], check=False, stdout=subprocess.PIPE, text=True
+    )
     if done.returncode:
         raise LabError(f"no Rust module can be built against {headers}")
     return Path(done.stdout.strip())

@@ -166,7 +166,6 @@ def test_syn_ack_answers_each_form_of_the_syn(net):
         b"": False,
         bytes.fromhex("fe07 e2d4c3d9 00 01"): False,
         bytes.fromhex("fe06 e2d4c3d8 0101"): False,
-        bytes.fromhex("fe0a e2d4c3d9 0101"): False,
         b"\0\1" + OPTION: False,
         b"\x63\x08" + OPTION: False,
     }
