@@ -40,7 +40,7 @@ open_headers() {
 	kdir=$(realpath -- "$1")
 	open_kernel "$(cut -d'"' -f2 "$name")" "$kdir/.config"
 	toolchain=()
-	! is_set CC_IS_CLANG || toolchain+=(LLVM=1)
+	! is_set CC_IS_CLANG || toolchain+=("LLVM=${LLVM:-1}")
 }
 
 is_set() { grep -qx "CONFIG_$1=y" "$config"; }
@@ -111,8 +111,8 @@ has_header() { gcc -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
 check_tools() {
 	local missing=() tool
 	find_rustc
-	has_command bindgen || missing+=(bindgen)
-	! is_set DEBUG_INFO_BTF || has_command pahole || missing+=(pahole)
+	has_command "${BINDGEN:-bindgen}" || missing+=(bindgen)
+	! is_set DEBUG_INFO_BTF || has_command "${PAHOLE:-pahole}" || missing+=(pahole)
 	if [ $# != 0 ]; then
 		for tool in bc bison flex gcc perl; do
 			has_command "$tool" || missing+=("$tool")
