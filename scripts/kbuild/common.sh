@@ -105,8 +105,6 @@ find_rustc() {
 	refuse "$cause" "put that rustc on root's PATH${retry:+, and run: $retry}"
 }
 
-has_header() { gcc -E -include "$1" -x c /dev/null >/dev/null 2>&1; }
-
 # check_tools [to-make-rust-files]
 check_tools() {
 	local missing=() tool
@@ -118,8 +116,7 @@ check_tools() {
 			has_command "$tool" || missing+=("$tool")
 		done
 		has_command xz || missing+=(xz-utils)
-		has_header gelf.h || missing+=(libelf-dev)
-		has_header openssl/bio.h || missing+=(libssl-dev)
+		[ -e /usr/include/stdio.h ] || missing+=(libc6-dev)
 		[ -e "${RUST_LIB_SRC:-$("$rustc" --print sysroot)/lib/rustlib/src/rust/library}/core" ] ||
 			missing+=("rust-src=$("$rustc" --version | cut -d' ' -f2)*")
 	fi
