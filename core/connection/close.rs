@@ -151,6 +151,9 @@ impl Connection {
                 .then(|| state.transport.take())
                 .flatten();
             self.set_deadline(&state);
+            if Self::is_stranded(&state) {
+                self.run_soon();
+            }
             finished
         };
         self.give_back(finished, true);
@@ -159,11 +162,17 @@ impl Connection {
     /// The handshake has failed. `reusable` says that the peer will never write to our ring.
     pub(in crate::core) fn discard(self: &Arc<Self>, reusable: bool) {
         *self.tcp.lock() = Tcp::Gone;
-        let transport = {
-            let mut state = self.state.lock();
-            state.closing.owns_error = false;
-            state.transport.take()
+        let (transport, peer) = {
+            let mut held = self.state.lock();
+            let peer = held.peer.take();
+            if peer.is_some() {
+                held.both().1.peer = None;
+            }
+            held.closing.owns_error = false;
+            (held.transport.take(), peer)
         };
+        // A local peer may be open already, and this end has no way to send it a last message.
+        peer.inspect(|peer| peer.run_soon());
         self.give_back(transport, reusable);
     }
 
@@ -258,6 +267,12 @@ impl Connection {
         state.closing.released && !state.queue.is_empty()
     }
 
+    /// Whether those bytes wait for a local end that has gone. No device or link group knows of a
+    /// local orphan, so one that waited on would outlast the module.
+    fn is_stranded(state: &State) -> bool {
+        Self::is_orphan(state) && state.is_local() && state.peer.is_none()
+    }
+
     /// When the peer's silence ends the connection.
     fn patience_ends(&self, state: &State) -> Option<Instant> {
         let wait = match (state.queue.is_empty(), self.sock.user_timeout_ms()) {
@@ -304,7 +319,7 @@ impl Connection {
             state.hold.corked_until.take_if(|until| *until <= now);
             Self::drop_spent(state, now);
             self.end_doubt(state, effects, now);
-            if Self::is_orphan(state) && self.sock.has_failed() {
+            if Self::is_stranded(state) || (Self::is_orphan(state) && self.sock.has_failed()) {
                 self.fail(state, effects, None);
             }
             let late = self.patience_ends(state).is_some_and(|end| end <= now);

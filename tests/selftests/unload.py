@@ -9,8 +9,9 @@ from pathlib import Path
 
 from carrier import assert_carried_by
 from churn import churn
-from harness import main
+from harness import Net, main
 from pnet_table import add
+from probes import fill, listed_sockets
 from streams import exchange
 from sysctls import changed, new_namespace, read
 
@@ -19,6 +20,13 @@ TRANSPORT = "r" if os.environ["SMC_TRANSPORT"] == "r" else "d"
 KMEMLEAK = Path("/sys/kernel/debug/kmemleak")
 # kmemleak never reports an object younger than this.
 KMEMLEAK_MINIMUM_AGE = 5
+
+# The server's reset would tell the client too, though only when that next looks.
+DROP_CONFIRM = """table confirm { chain input {
+    type filter hook input priority 0
+    tcp dport %d @ih,0,40 0xe2d4c3c403 drop
+    tcp flags rst drop
+}; }"""
 
 
 def succeeds(*command):
@@ -91,6 +99,24 @@ def test_rmmod_after_traffic_leaves_nothing_behind(net):
     assert " type RC " not in resources, resources
     report = leaks()
     assert not report, report
+
+
+def test_rmmod_ends_a_closed_writer_whose_server_never_heard_its_confirm(net):
+    """Only the client's end is open, so no CDC message tells it that the other has gone."""
+    for order in (list, reversed):
+        load()
+        listener, client = Net("on_lo", net.host).listener(), net.new()
+        port = listener.getsockname()[1]
+        subprocess.run(["nft", "-f", "-"], input=DROP_CONFIRM % port, text=True, check=True)
+        client.connect(listener.getsockname())
+        assert_carried_by(client, TRANSPORT)
+        fill(client)
+        ports = client.getsockname()[1], port
+        for sock in order([client, listener]):
+            sock.close()
+        unload()
+        assert ports not in listed_sockets()
+        subprocess.check_call(["nft", "delete", "table", "confirm"])
 
 
 def test_works_again_after_a_reload(net):
