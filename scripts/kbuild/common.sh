@@ -5,6 +5,7 @@
 SOURCE=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 OLDEST_SERIES=7.2
 # Where the Rust files that were made for DKMS are kept, in a directory for each kernel.
+# shellcheck disable=SC2034 # for the scripts that source this
 SYSTEM_CACHE=/var/cache/smc_rs
 # A caller sets this to the command that tries the build again.
 retry=''
@@ -60,11 +61,11 @@ newer_kernel() {
 	fi
 }
 
-# check_kernel [FIX]: whether smc_rs could run on it at all.
+# check_kernel FIX: whether smc_rs could run on it at all.
 check_kernel() {
 	local line alternative='' missing=()
 	if ! printf '%s\n' "$OLDEST_SERIES" "$series" | sort --version-sort --check=quiet; then
-		refuse "Linux $release is older than $OLDEST_SERIES" "${1:-$(newer_kernel)}"
+		refuse "Linux $release is older than $OLDEST_SERIES" "$1"
 	fi
 	[ -r "$config" ] || return 0
 	while read -r line; do
@@ -77,7 +78,7 @@ check_kernel() {
 		esac
 	done <"$SOURCE/.config.fragment"
 	! is_set SMC || missing+=("CONFIG_SMC=m or n")
-	[ ${#missing[@]} = 0 ] || refuse "Linux $release lacks ${missing[*]}" "${1:-$(newer_kernel)}"
+	[ ${#missing[@]} = 0 ] || refuse "Linux $release lacks ${missing[*]}" "$1"
 }
 
 ships_rust_files() { [ -e "$kdir/rust/libkernel.rmeta" ]; }
@@ -105,13 +106,13 @@ find_rustc() {
 	refuse "$cause" "put that rustc on root's PATH${retry:+, and run: $retry}"
 }
 
-# check_tools [to-make-rust-files]
+# check_tools module|rust-files: whether this machine can build that.
 check_tools() {
 	local missing=() tool
 	find_rustc
 	has_command "${BINDGEN:-bindgen}" || missing+=(bindgen)
 	! is_set DEBUG_INFO_BTF || has_command "${PAHOLE:-pahole}" || missing+=(pahole)
-	if [ $# != 0 ]; then
+	if [ "$1" = rust-files ]; then
 		for tool in bc bison flex gcc perl; do
 			has_command "$tool" || missing+=("$tool")
 		done

@@ -1,4 +1,4 @@
-"""The kernels that guests boot: Debian's own, from the lab's root, and those that the lab builds."""
+"""The kernels that guests boot: Debian's own, and those that the lab builds."""
 
 import re
 import subprocess

@@ -105,7 +105,7 @@ def load_torture() -> tuple[list[Run], list[str]]:
 
 
 def parse(runs: dict[str, Any]) -> list[Run]:
-    """A run with a list of kernels becomes one for each, whose name ends with that unless it is stock."""
+    """A run with a list of kernels becomes one run for each."""
     return [
         Run(
             name if kernel in (None, "stock") else f"{name}-{kernel.removeprefix('stock-')}",

@@ -91,7 +91,7 @@ def join_bridge(name, address):
 
 
 def container(name, *command):
-    """The command that runs it: with no capability, and SMC switched on as docs/containers.md says."""
+    """The command that runs it, unprivileged, with SMC switched on as docs/containers.md says."""
     bundle = Path("/run/bundles", name)
     (bundle / "root").mkdir(parents=True, exist_ok=True)
     for link in ("lib", "lib64"):
