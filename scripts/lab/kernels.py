@@ -21,7 +21,6 @@ NAMES = (*STOCK, *BUILT)
 
 @dataclass(frozen=True)
 class Kernel:
-    name: str
     # Names this very build, for what is built against it.
     key: str
     image: Path
@@ -40,9 +39,9 @@ def get(name: str) -> Kernel:
     if name in STOCK:
         release = newest_release(STOCK[name][0])
         directory = MODULES_DIRECTORY / release
-        return Kernel(name, release, directory / "vmlinuz", directory / "build", release)
+        return Kernel(release, directory / "vmlinuz", directory / "build", release)
     tree = from_script(name)
-    return Kernel(name, tree.name, tree / "arch/x86/boot/bzImage", tree, None)
+    return Kernel(tree.name, tree / "arch/x86/boot/bzImage", tree, None)
 
 
 def newest_release(series: str) -> str:

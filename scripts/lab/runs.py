@@ -108,7 +108,7 @@ def parse(runs: dict[str, Any]) -> list[Run]:
     """A run with a list of kernels becomes one run for each."""
     return [
         Run(
-            name if kernel in (None, "stock") else f"{name}-{kernel.removeprefix('stock-')}",
+            name if kernel in (None, "stock") else f"{name}-{kernel}",
             [*(["--kernel", kernel] if kernel else []), *run["vm"].split()],
             run["tests"],
             run.get("kmemleak", False),

@@ -14,7 +14,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import CASE_SECONDS, errno_of, main, read_exactly, tcp_data_segments
+from harness import CASE_SECONDS, errno_of, main
 from ordinary_host import (
     CHANGES,
     DEB,
@@ -28,7 +28,8 @@ from ordinary_host import (
     run,
 )
 from ordinary_host import smc_modules as loaded
-from probes import State, eventually, listed_sockets, pattern
+from probes import State, eventually, listed_sockets
+from redis_echo import assert_redis_echoes_past_tcp
 
 PORT = 6379
 
@@ -81,10 +82,7 @@ def assert_redis_runs_on_smc(net):
     assert loaded() == {"smc_rs"}
     with net.new() as client:
         client.connect((net.host, PORT))
-        before, value = tcp_data_segments(), pattern(500_000)
-        bulk = b"$%d\r\n%b\r\n" % (len(value), value)
-        client.sendall(b"*2\r\n$4\r\nECHO\r\n" + bulk)
-        assert read_exactly(client, len(bulk)) == bulk and tcp_data_segments() == before
+        assert_redis_echoes_past_tcp(client)
         entries = json.loads(run("smcctl", "ss", "--json", "--transport", "smc-d"))
         assert {"pid": server.pid, "command": "redis-server"} in (
             e["processes"][0] for e in entries

@@ -9,9 +9,10 @@ import subprocess
 from pathlib import Path
 
 from ctl import listing
-from harness import main, read_exactly, tcp_data_segments
+from harness import main, tcp_data_segments
 from ordinary_host import DEB, attempt, become_an_ordinary_host, give_dkms_its_build, run
 from probes import eventually, pattern
+from redis_echo import assert_redis_echoes_past_tcp
 from sysctls import ip
 
 BRIDGE, PUBLIC, PUBLISHED_PORT = "172.17.0.1", "192.0.2.1", 16379
@@ -57,10 +58,7 @@ def test_redis_unit(net):
     assert "Seccomp:\t2" in Path(f"/proc/{process_of('redis-server')}/status").read_text()
     with net.new() as client:
         client.connect(("127.0.0.1", 6379))
-        before, value = tcp_data_segments(), pattern(500_000)
-        bulk = b"$%d\r\n%b\r\n" % (len(value), value)
-        client.sendall(b"*2\r\n$4\r\nECHO\r\n" + bulk)
-        assert read_exactly(client, len(bulk)) == bulk and tcp_data_segments() == before
+        assert_redis_echoes_past_tcp(client)
         assert "redis-server" in commands_on_smc_d(6379)
     run("systemctl", "stop", "redis-server")
 
