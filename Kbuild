@@ -9,7 +9,7 @@ CFLAGS_sys/trace/events.o := -I$(src)/sys/trace
 CFLAGS_sys/helpers.o := -Wno-missing-prototypes -Wno-missing-declarations
 
 ifdef CONFIG_RUST_INLINE_HELPERS
-# Our helpers join the crate as bitcode, as the kernel's own do, and so cost no call.
+# Our helpers are linked into the crate as bitcode, as the kernel's own are, so they can be inlined.
 quiet_cmd_smc_rs_bitcode = CC [M]  $@
       cmd_smc_rs_bitcode = $(CC) $(filter-out $(CC_FLAGS_LTO),$(c_flags)) -DRS_INLINE -g0 -emit-llvm \
 	-c $< -o $@

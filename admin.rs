@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an administrator sets and asks, in the C module's dialects.
+//! The administrator's interfaces: generic netlink, sock_diag and sysctls. They are compatible with
+//! the C module's, so that smc-tools work.
 
 #![forbid(unsafe_code)]
 
 mod devices;
 mod diag;
+mod draining;
 mod eids;
 mod format;
 mod groups;
@@ -18,10 +20,12 @@ use crate::sys::{
     self,
     abi::*,
     genl::{self, Command},
+    module_ban::{Banned, ModuleBan},
     net::PerNetRegistration,
 };
 use kernel::prelude::*;
 
+/// The `SMC_GEN_NETLINK` family, which `smcd` and `smcr` use.
 struct General;
 
 impl genl::Family for General {
@@ -52,26 +56,52 @@ impl genl::Family for General {
             SMC_NETLINK_DISABLE_HS_LIMITATION,
             system::set_handshake_limit::<false>,
         ),
+        Command::dump(SMC_RS_NETLINK_DRAIN, draining::drain)
+            .for_namespace_admin()
+            .taking(draining::DRAIN),
+        Command::dump(SMC_RS_NETLINK_UNLOAD, draining::unload).for_host_admin(),
     ];
 }
 
-/// Dropping it sleeps.
+/// The kernel's C module, which may not be loaded beside this one. Its load would fail anyway, on
+/// the sysctls that both modules have, but the kernel would then undo our registration of their
+/// names too.
+struct CModule;
+
+impl Banned for CModule {
+    const NAME: &'static [u8] = b"smc";
+
+    fn refuse() -> Error {
+        if sys::may_log() {
+            pr_err!("AF_SMC is taken: `rmmod smc_rs` makes way for the kernel's C module, smc\n");
+        }
+        // modprobe would take `EEXIST` for success.
+        EBUSY
+    }
+}
+
+/// The registration of all these interfaces. Dropping it sleeps.
 pub struct Registration {
     _general: genl::Registration,
     _pnet: genl::Registration,
     _diag: sys::diag::Registration,
     _sysctls: PerNetRegistration<sysctls::Directory>,
+    _c_module: ModuleBan,
 }
 
 impl Registration {
-    /// `EEXIST` means that the C module is loaded.
+    /// Registers the interfaces. `EEXIST` means that the C module is loaded. Sleeps.
     pub fn new(module: &'static ThisModule) -> Result<Self> {
-        // A family comes first, because a clash of sysctls would look like a lack of memory.
+        sys::might_sleep();
+        let c_module = ModuleBan::new::<CModule>()?;
+        // A netlink family is registered first, because a clash of sysctls would look like a lack
+        // of memory.
         Ok(Self {
             _general: genl::Registration::new::<General>(module)?,
             _pnet: genl::Registration::new::<pnet::Family>(module)?,
             _diag: sys::diag::Registration::new::<diag::Listing>(module)?,
             _sysctls: PerNetRegistration::new()?,
+            _c_module: c_module,
         })
     }
 }

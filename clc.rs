@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Connection layer control: the handshake that runs over TCP before any data.
+//! Connection layer control (CLC): the handshake that runs over TCP before any data.
 //!
 //! ```text
-//! client                               server
-//! Proposal::new    --- Proposal -->    choose
-//! check_accept     <--- Accept ----
-//! Terms::confirming --- Confirm -->    check_confirm
+//! client                                      server
+//! Proposal::new            --- Proposal -->   choose
+//! check_accept             <--- Accept ----
+//! GroupParams::confirming  --- Confirm --->   check_confirm
 //! ```
 //!
-//! Either side may send a [`Decline`] in place of its next message, and both then use plain TCP.
-//! A [`Frame`] holds one message's bytes. Parsing judges only a message's form, and a failure
-//! ends the connection; the checks judge its values, and a failure is a [`Reason`] to decline.
+//! Either side may send a [`Decline`] in place of its next message, and both then use plain TCP. A
+//! [`Frame`] holds one message's bytes. Parsing checks only a message's form, and a failure ends
+//! the connection. The `check_*` functions check its values, and a failure is a [`Reason`] to
+//! decline.
+//!
+//! RFC 7609 has version 1's flows in section 3.5 and its formats in appendix A.2. Version 2 and
+//! SMC-D have no RFC; `net/smc/smc_clc.h` is their reference.
 
 #![forbid(unsafe_code)]
 #![warn(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
@@ -19,6 +23,7 @@
 
 pub mod tcp_option;
 
+mod accept_confirm;
 mod buffer;
 mod check;
 mod choose;
@@ -26,32 +31,28 @@ mod decline;
 mod ece;
 mod eid;
 mod frame;
-mod grant;
 mod header;
 mod offer;
+mod params;
 mod proposal;
 mod reason;
 mod subnet;
-mod terms;
 
+pub use accept_confirm::AcceptConfirm;
 pub use buffer::{Buffer, BufferSize, IsmBuffer, RdmaBuffer};
 pub use check::{check_accept, check_confirm};
 pub use choose::{choose, Choice, Host, Path};
 pub use decline::Decline;
 pub use ece::{Options, VENDOR_ID};
 pub use eid::{Eid, Eids};
-pub use frame::Frame;
-pub use grant::Grant;
+pub use frame::{Frame, Start};
 pub use offer::Offer;
+pub use params::GroupParams;
 pub use proposal::Proposal;
 pub use reason::Reason;
 pub use subnet::{Prefix, Subnets};
-pub use terms::Terms;
 
 use crate::wire::{Gid, Mac};
-
-/// How long each side waits for the other's next message.
-pub const WAIT_MS: u32 = 6000;
 
 /// The operating system's code in version 2 messages.
 const OS_LINUX: u8 = 2;
@@ -60,13 +61,13 @@ const OS_LINUX: u8 = 2;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(clippy::large_enum_variant)] // There is no allocator here.
 pub enum Message {
-    /// What the client could use.
+    /// The client lists the transports that it could use.
     Proposal(Proposal),
-    /// What the server chose, and its buffer.
-    Accept(Grant),
-    /// The client's agreement, and its buffer.
-    Confirm(Grant),
-    /// Either side's refusal.
+    /// The server names the transport that it chose, and its receive buffer.
+    Accept(AcceptConfirm),
+    /// The client agrees, and names its receive buffer.
+    Confirm(AcceptConfirm),
+    /// Either side refuses SMC.
     Decline(Decline),
 }
 
@@ -77,27 +78,29 @@ pub struct Malformed;
 /// The addresses of a RoCE port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Port {
-    /// Its RDMA address.
+    /// The port's RDMA address.
     pub gid: Gid,
-    /// Its Ethernet address.
+    /// The port's Ethernet address.
     pub mac: Mac,
 }
 
-/// Names an ISM device.
+/// Identifies an ISM device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct IsmId {
-    /// Only devices on one fabric can reach each other. Zero where version 1 leaves it out.
+    /// The device's fabric, which `net/smc` calls the CHID. Only devices on one fabric can reach
+    /// each other. The field is zero where version 1 leaves it out.
     pub fabric: u16,
-    /// The device's UUID. Only its first half travels, unless the device is emulated.
+    /// The device's UUID. Only its first half is sent, unless the device is emulated.
     pub gid: Gid,
 }
 
 impl IsmId {
-    /// Whether software provides the device, as it does the loopback.
+    /// Whether software provides the device, as it does the loopback device.
     pub fn is_emulated(&self) -> bool {
         self.fabric >= 0xff00
     }
 
+    /// Builds an ID from the halves of a GID. Only an emulated device keeps the second half.
     fn from_halves(fabric: u16, first: u64, second: u64) -> IsmId {
         let mut id = IsmId {
             fabric,
@@ -108,7 +111,7 @@ impl IsmId {
         id
     }
 
-    /// The GID's halves as they travel.
+    /// Returns the two halves of the GID as they are sent.
     fn halves(&self) -> (u64, u64) {
         let gid = u128::from_be_bytes(self.gid);
         let second = if self.is_emulated() { gid as u64 } else { 0 };

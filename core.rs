@@ -1,64 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Link groups, connections and their buffers, and the handshake that sets them up.
+//! Connections, their transports, the handshake that sets them up, and the host's tables.
 //!
-//! Locks nest in this order. Those before the line sleep; those after it are taken in tasklets too.
+//! The module's locks nest in this order. The first three kinds sleep, and the others are spinlocks
+//! that tasklets take too.
 //!
-//! 1. a listener's intake, then a socket's control, then a listener's children
-//! 2. a shard of the socket list, the registry's groups, a group's set-up, a device's buffers
-//!    or waiting ends
-//! 3. a connection's sending, receiving or TCP mutex, then the TCP sock's lock
-//! ---
-//! 4. a link's batch of completions, then a connection's state, which is one lock for the two ends
-//!    of a local one
-//! 5. a group's state
-//! 6. a link's send queue, or the DIBS device's own locks
-//! 7. a socket's wait queue
+//! 1. The round of an unload, then a listener's dequeue lock, then a socket's control lock, then a listener's children.
+//! 2. The list of link groups, a group's set-up lock, and a device's
+//!    buffers or pending ends.
+//! 3. A connection's TCP mutex, then its copy locks or a shard of a socket list, then the TCP sock's
+//!    lock.
+//! 4. A link's batch of completions, then a connection's state. The two ends of a local connection
+//!    share that lock.
+//! 5. A link group's state.
+//! 6. A link's send queue, or the DIBS device's own locks.
+//! 7. A socket's wait queue.
 
 #![forbid(unsafe_code)]
 
-mod chunks;
 mod connection;
-mod group;
-mod groups;
 mod handshake;
-mod ism_devices;
-pub mod local;
-mod namespace;
-pub mod pnet;
-mod ports;
-mod registry;
-mod rmb_pool;
-mod room;
-mod seat;
-mod send_queue;
-mod settings;
-mod socket_list;
-pub mod stats;
-mod tenants;
+pub mod host;
 mod transport;
-mod way;
 
-pub use connection::{Connection, Glance, Mode};
-pub use group::{GroupInfo, LinkInfo};
-pub use handshake::{Handshake, Outcome, Progress};
-pub use namespace::Namespace;
-pub use pnet::PnetId;
-pub use registry::{Registry, Running};
-pub use settings::Settings;
-pub use socket_list::{Listed, Stage, Ticket};
-pub use way::Way;
+pub use connection::{Connection, ReturnStage, TryRecv, MOVED};
+pub use handshake::{Handshake, Outcome, Phase, Progress};
+pub use host::{
+    pnet, stats, ListEntry, Listed, Namespace, Obstacle, PnetId, Registry, Running, Settings, Stage,
+};
+pub use transport::{Mode, TransportInfo};
 
 use crate::{clc::Reason, sys};
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 
-/// A handshake that waits for its link group.
-pub trait Waiter: Send + Sync {
-    /// Called in softirq context.
-    fn wake(self: Arc<Self>);
-}
-
-/// Says why something was ended, as often as the log's rate limit allows.
+/// Logs the `reason` for which `what` has ended, as often as the log's rate limit allows.
 fn log_end(what: &str, reason: Reason) {
     if sys::may_log() {
         pr_info!("{} ended: {} ({:#010x})\n", what, reason.text(), reason.0);

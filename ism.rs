@@ -2,8 +2,9 @@
 
 //! SMC-D's transport: DIBS devices, the link groups on them, and their buffers (DMBs).
 //!
-//! One mutex covers what a device has. It is never held across a buffer's registration, or a call
-//! to a buffer's owner. The device's job takes in events, ends idle groups and evicts owners.
+//! One mutex protects all of a device's state. It is never held across the registration of a DMB,
+//! or a call to a DMB's owner. The device's work item handles events, removes idle link groups, and
+//! evicts owners, which means that it makes them give up their DMBs.
 
 #![forbid(unsafe_code)]
 
@@ -16,15 +17,15 @@ mod table;
 mod targets;
 mod vlan;
 
-pub use channel::{Channel, ConnectionInfo, Outlet, Owner};
+pub use channel::{Channel, ConnectionInfo, Owner, Tx};
 pub use group::{GroupInfo, GroupKey};
 pub use member::Member;
 pub use vlan::VlanHold;
 
 use self::{group::Group, table::Table};
 use crate::{
-    clc::{IsmId, Terms},
-    sys::{self, dibs, Job, Worker},
+    clc::{GroupParams, IsmId},
+    sys::{self, dibs, Work, WorkItem},
     wire::Instant,
 };
 use kernel::{
@@ -32,11 +33,12 @@ use kernel::{
     sync::{new_mutex, Arc, Mutex, SetOnce},
 };
 
-/// Membership of this VLAN is how an ISM device shows that it speaks version 2.
+/// An ISM device shows that it supports version 2 by being a member of this VLAN.
 const V2_VLAN: u16 = 0x1fff;
+/// The fabric ID (CHID) of loopback devices.
 pub const LOOPBACK_FABRIC: u16 = 0xffff;
 
-/// It must be shut down before it is dropped.
+/// A DIBS device with its link groups and DMBs. It must be shut down before it is dropped.
 #[pin_data]
 pub struct Device {
     pub dibs: Arc<dibs::Device>,
@@ -45,11 +47,13 @@ pub struct Device {
     #[pin]
     table: Mutex<Table>,
     #[pin]
-    job: Job<Self>,
+    work: Work<Self>,
 }
 
 impl Device {
+    /// Starts to use `dibs`, and finds out whether it supports version 2. Sleeps.
     pub fn new(dibs: Arc<dibs::Device>) -> Result<Arc<Self>> {
+        sys::might_sleep();
         let id = IsmId {
             fabric: dibs.fabric,
             gid: dibs.gid,
@@ -59,7 +63,7 @@ impl Device {
             id,
             speaks_v2: SetOnce::new(),
             table <- new_mutex!(Table::new(id.gid)),
-            job <- Job::new(),
+            work <- Work::new(),
         });
         let device: Arc<Self> = Arc::pin_init(device, GFP_KERNEL)?;
         let control = dibs::Control::new(&device.dibs, device.clone())?;
@@ -74,7 +78,8 @@ impl Device {
         self.id.fabric == LOOPBACK_FABRIC
     }
 
-    /// Version 1 has no room for an emulated device's whole GID.
+    /// Returns whether version 1 can use the device. Its messages have no room for the whole GID of
+    /// an emulated device.
     pub fn speaks_v1(&self) -> bool {
         !self.id.is_emulated()
     }
@@ -83,7 +88,7 @@ impl Device {
         self.speaks_v2.as_ref().is_some()
     }
 
-    /// `vlan` is 0 for none.
+    /// Returns whether version 1 can reach `peer` in `vlan`, which is 0 for none.
     pub fn reaches_in_v1(&self, peer: &IsmId, vlan: u16) -> bool {
         self.speaks_v1() && self.dibs.reaches(&peer.gid, vlan)
     }
@@ -93,83 +98,94 @@ impl Device {
     }
 
     pub fn group_count(&self) -> usize {
+        sys::might_sleep();
         self.table.lock().groups.len()
     }
 
+    /// Lists the device's link groups. Sleeps.
     pub fn groups(&self) -> Result<KVVec<GroupInfo>> {
-        let (table, mut listing) = (self.table.lock(), KVVec::new());
+        sys::might_sleep();
+        let table = self.table.lock();
+        let mut listing = KVVec::new();
         for group in table.groups.iter() {
             listing.push(group.info(), GFP_KERNEL)?;
         }
         Ok(listing)
     }
 
-    /// A handshake in `group` has succeeded on these `terms`.
-    pub fn confirm_contact(&self, group: u32, terms: &Terms) {
+    /// Records that a handshake in `group` has succeeded with these `params`. Sleeps.
+    pub fn confirm_contact(&self, group: u32, params: &GroupParams) {
+        sys::might_sleep();
         if let Some(group) = self.table.lock().group(group) {
-            group.confirm_contact(terms, sys::now());
+            group.confirm_contact(params, sys::now());
         }
     }
 
-    /// The peer says that it doesn't know the group. Anyone who can reach a listener may say that in
-    /// its name, so a connection ends only if the peer's buffer is really gone.
+    /// Closes a group to new connections, because the peer says that it doesn't know the group.
+    /// Sleeps.
+    ///
+    /// Anyone who can reach a listener can say that in the peer's name. So an existing connection
+    /// is ended only if the peer's DMB is really gone.
     pub fn disown_group(self: &Arc<Self>, id: u32) {
+        sys::might_sleep();
         let table = &mut *self.table.lock();
         table.change_group(id, Group::close);
         if !self.is_loopback() {
-            table.doom_orphans(id, &self.dibs);
-            self.run_soon();
+            table.mark_orphans(id, &self.dibs);
+            self.queue();
         }
     }
 
-    /// Ends every group, tells the peers, and makes every buffer's owner give it up. Sleeps.
+    /// Ends every group, tells the peers, and evicts the owner of every DMB. Sleeps.
     pub fn shut_down(self: &Arc<Self>) {
-        self.table.lock().take_leave();
-        self.evict_doomed();
+        sys::might_sleep();
+        self.table.lock().begin_shutdown();
+        self.evict_owners();
         self.table.lock().release_device();
-        self.cancel_deadline();
+        self.cancel_timer();
     }
 
-    fn evict_doomed(&self) {
-        let next = |from| self.table.lock().take_doomed(from);
+    /// Evicts each owner that has to give up its DMB. The mutex is released for each eviction.
+    fn evict_owners(&self) {
+        let next = |from| self.table.lock().take_next_eviction(from);
         let mut from = 0;
-        while let Some((token, tenant)) = next(from) {
-            tenant.evict();
+        while let Some((token, attachment)) = next(from) {
+            attachment.evict();
             from = token;
         }
     }
 
-    /// Makes sure that the job runs by `deadline`. Most calls find an earlier one set.
-    fn set_alarm(self: &Arc<Self>, table: &mut Table, deadline: Instant) {
-        if table.alarm.is_none_or(|alarm| deadline < alarm) {
-            table.alarm = Some(deadline);
-            self.run_at(deadline);
+    /// Makes sure that the work item runs by `deadline`. Most calls find an earlier deadline set.
+    fn arm_timer(self: &Arc<Self>, table: &mut Table, deadline: Instant) {
+        if table.timer_deadline.is_none_or(|set| deadline < set) {
+            table.timer_deadline = Some(deadline);
+            self.queue_at(deadline);
         }
     }
 }
 
 impl dibs::Listener for Device {
     fn wake(self: Arc<Self>) {
-        self.run_soon();
+        self.queue();
     }
 }
 
-impl Worker for Device {
-    fn job(&self) -> &Job<Self> {
-        &self.job
+impl WorkItem for Device {
+    fn work(&self) -> &Work<Self> {
+        &self.work
     }
 
     fn run(this: &Arc<Self>) {
         {
             let mut table = this.table.lock();
-            table.take_in_events();
-            table.alarm = None;
+            table.handle_events();
+            table.timer_deadline = None;
             if let Some(next) = table.expire_groups(sys::now()) {
-                this.set_alarm(&mut table, next);
+                this.arm_timer(&mut table, next);
             }
         }
-        if core::mem::take(&mut this.table.lock().has_doomed) {
-            this.evict_doomed();
+        if core::mem::take(&mut this.table.lock().has_evictions) {
+            this.evict_owners();
         }
     }
 }

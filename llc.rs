@@ -1,46 +1,47 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Link layer control: the messages on an SMC-R link that manage its link group.
+//! Link layer control (LLC): the messages on an SMC-R link that manage its link group.
 //!
 //! [`Message`] is their format, in both versions. [`Control`] is one end of a group: it decides
-//! what to send, which links work, and what each end knows of the other's RMBs. Its owner has the
-//! queue pairs and the memory. What can be done at once is asked of it through [`Driver`], and what
-//! has to sleep waits as a [`Chore`].
+//! what to send and which links work, and it has the rkeys of both ends' RMBs. Its owner has the
+//! queue pairs and the memory. `Control` asks the owner through [`Driver`] for what can be done at
+//! once, and leaves what has to sleep as [`DeferredWork`].
+//!
+//! RFC 7609 has version 1's flows in sections 3.5.1 and 3.5.5, and its formats in appendix A.3.
+//! Version 2 has no RFC; `net/smc/smc_llc.c` is its reference.
 
 #![forbid(unsafe_code)]
 #![warn(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
 #![warn(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod control;
-pub mod link;
 mod links;
+mod local_rkeys;
 mod loss;
 mod message;
-mod own_keys;
-mod peer_keys;
-pub mod rkey;
+mod rtokens;
 mod watchdog;
 
-pub use control::{Control, Way};
-pub use links::{LinkEnd, LinkFacts, LinkId, PerLink, Symmetry};
-pub use loss::Loss;
-pub use message::{Body, Message};
-pub use own_keys::{OwnRmb, Standing};
-pub use peer_keys::{PeerRef, PeerRmb, RemoteKey};
-pub use watchdog::Pulse;
+pub use control::{Control, TxPath};
+pub use links::{LinkAttrs, LinkEnd, LinkId, PerLink, Symmetry};
+pub use local_rkeys::{LocalRmbRow, RkeyState};
+pub use loss::LinkDownReason;
+pub use message::{link, rkey, Body, Message};
+pub use rtokens::{PeerRmbId, PeerRmbRow, Rtoken};
+pub use watchdog::LinkActivity;
 
 use crate::clc::Reason;
 use crate::wire::{Gid, Role, Version};
 
-/// The length of a message. Some of version 2's have a tail beyond it.
+/// The length of a message. Some version 2 messages have a tail beyond it.
 pub const SIZE: usize = 44;
-/// The longest message of version 2.
+/// The length of the longest version 2 message.
 pub const MAX_SIZE: usize = 8192;
-/// The most RMBs at one end of a group: their keys must fit in one ADD LINK.
+/// The most RMBs at one end of a group. Their rkeys must fit in one ADD LINK.
 pub const MAX_RMBS: usize = 500;
 /// How often [`Control::tick`] is called.
 pub const TICK_MS: u32 = 1000;
-/// The most requests that a [`Control`] has on a link for its RMBs.
+/// The most work requests for RMBs that a [`Control`] has outstanding on one link.
 pub const WINDOW: usize = 8;
 
 /// How long a server waits for the reply to the first CONFIRM LINK before it declines.
@@ -48,99 +49,105 @@ pub const WINDOW: usize = 8;
 /// Linux's C client gives up after 5 s, and the two Declines must not cross.
 pub const CONFIRM_WAIT_MS: u32 = 3000;
 
-/// What holds for a group's whole life.
+/// The settings that hold for a group's whole life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Charter {
-    /// Only the server numbers, adds and deletes links.
+pub struct GroupConfig {
+    /// This end's role. Only the server numbers, adds and deletes links.
     pub role: Role,
-    /// The format of the messages.
+    /// The version, which decides the format of the messages.
     pub version: Version,
-    /// The links to keep: 1 or 2.
+    /// The number of links to keep: 1 or 2.
     pub max_links: u8,
-    /// The most connections; 0 before version 2.1.
+    /// The most connections in the group, or 0 before version 2.1.
     pub max_connections: u8,
     /// No router is between the hosts.
     pub direct: bool,
     /// Both ends have agreed that CONFIRM RKEY and DELETE RKEY get no reply.
     pub key_notices: bool,
-    /// On a server: the client's spare port, if it has listed one.
+    /// On a server, the client's spare port, if the client has listed one.
     pub other_port: Option<Gid>,
-    /// How long a link may be silent before it is tested, if it ever is.
+    /// How long a link may be silent before it gets a TEST LINK. `None` turns the test off.
     pub test_link_ms: Option<u32>,
-    /// Names the group in logs; a link's name is this plus its number.
+    /// The group's ID in logs. A link's ID is this plus the link's number.
     pub id: u32,
 }
 
-/// Where a link group is in its life.
+/// The state of a link group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// The first CONFIRM LINK has not yet gone both ways.
     Confirming,
-    /// Connections can use it.
+    /// Connections can use the group.
     Up,
-    /// It has ended for good.
+    /// The group has ended for good.
     Down,
 }
 
-/// Comes back through [`Control::delivered`] when a request has been carried out.
+/// Identifies a work request. The owner passes it to [`Control::delivered`] on completion.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Receipt(pub u32);
+pub struct SendTag(pub u32);
 
-/// The group's owner. A request that can't be posted fails its link: [`Control::lose_link`] follows.
+/// The operations that a group's owner provides. None of them may sleep.
+///
+/// If a work request can't be posted, its link has failed, and the owner calls
+/// [`Control::link_down`] afterwards.
 pub trait Driver {
-    /// Posts a message. It is longer than [`SIZE`] only in the course of an [`Chore::Open`] or
-    /// [`Chore::Connect`], and then only once.
-    fn send(&mut self, link: LinkId, message: &[u8], receipt: Receipt);
-    /// Posts a request that opens an RMB to the peer's writes on `link`.
-    fn register(&mut self, link: LinkId, rmb: usize, receipt: Receipt);
-    /// Takes note of some news.
-    fn tell(&mut self, event: Event);
+    /// Posts a message. It is longer than [`SIZE`] only in the course of a [`DeferredWork::Open`]
+    /// or a [`DeferredWork::Connect`], and then only once.
+    fn send(&mut self, link: LinkId, message: &[u8], tag: SendTag);
+    /// Posts a work request that registers an RMB for the peer's writes on `link`.
+    fn register(&mut self, link: LinkId, rmb: usize, tag: SendTag);
+    /// Reports an event to the owner.
+    fn notify(&mut self, event: Event);
 }
 
-/// News for the group's owner.
+/// A change that the group's owner has to act on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// The first link is confirmed.
     Up,
-    /// The RMB's [`Standing`] is no longer pending.
-    Announced {
-        /// Its index.
+    /// An RMB's [`RkeyState`] is no longer pending.
+    RkeyStateChanged {
+        /// The RMB's index.
         rmb: usize,
     },
     /// The group has ended.
     Down(Reason),
 }
 
-/// Work for the group's owner, one at a time. It stays due until its outcome is reported.
+/// Work that may sleep, which the group's owner does one item at a time.
+///
+/// An item stays due until the owner reports its outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Chore {
-    /// Stop the link's queue pair, report what it had completed, and free it. Then
+pub enum DeferredWork {
+    /// The owner stops the link's queue pair, reports its completions, frees it and calls
     /// [`Control::closed`].
     Close(LinkId),
-    /// Call [`Control::rerouting`], then have every connection ask for its [`Way`].
+    /// The owner calls [`Control::begin_reroute`], and then has every connection ask for its
+    /// [`TxPath`].
     Reroute,
-    /// Make a queue pair, and give each RMB a key on it with [`Control::set_key`]. Then
-    /// [`Control::opened`].
+    /// The owner creates a queue pair, gives each RMB an rkey on it with [`Control::set_rkey`], and
+    /// calls [`Control::opened`].
     Open {
         /// The new link.
         link: LinkId,
-        /// It should have another port than this one.
+        /// An existing link, whose port the new link should avoid.
         beside: LinkId,
-        /// With the same port it would be of no use.
+        /// The new link would be of no use on the port of `beside`.
         must_differ: bool,
         /// The port that the server has asked for.
         preferred: Option<Gid>,
     },
-    /// Connect the link's queue pair. Then [`Control::connected`].
+    /// The owner connects the link's queue pair, and calls [`Control::connected`].
     Connect {
         /// The new link.
         link: LinkId,
         /// The peer's end.
         theirs: LinkEnd,
     },
-    /// Look for another port than this link's. Then [`Control::scouted`].
-    Scout {
-        /// A link that works.
+    /// The owner looks for a second port, and calls [`Control::alternate_port_found`].
+    FindAlternatePort {
+        /// A working link, whose port doesn't count.
         beside: LinkId,
     },
 }

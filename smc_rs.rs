@@ -35,7 +35,8 @@ module! {
     license: "GPL",
 }
 
-/// Dropped from the top down, the reverse of the order in which they are made.
+/// All that the module has registered. The fields are dropped from the top down, which is the
+/// reverse of the order in which they are made.
 struct SmcRs {
     _adopt: adopt::Registration,
     _sockets: sys::net::Registration,

@@ -1,32 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The socket's operations: TCP's behaviour, over a connection once there is one.
+//! The socket's operations, which behave as TCP's do but use an SMC connection once there is one.
 //!
-//! An SMC socket is a TCP socket, so binding, options and fallback are TCP's own. Its [`Carrier`]
-//! says who does the rest.
+//! An SMC socket is a TCP socket, so binding, options and fallback are TCP's own. Its [`State`]
+//! says what handles the other calls.
 
 #![forbid(unsafe_code)]
 
-mod account;
 mod connect;
+mod events;
+mod handshake;
 mod listener;
-mod negotiate;
+mod listing;
 mod options;
+mod returning;
+mod shutdown;
+mod stats;
 mod stream;
+mod tcp_monitor;
 
-use self::listener::{Child, Listener};
+use self::{
+    events::PendingEvents,
+    listener::{Child, Listener},
+};
 use crate::{
+    adopt,
     clc::Reason,
-    core::{Connection, Handshake, Namespace, Registry, Ticket},
+    core::{Connection, Handshake, ListEntry, Namespace, Registry, ReturnStage},
     sys::{
         net::{
-            Closing, Connect, GetOption, HookUse, Incoming, Outgoing, Protocol, Query, SetOption,
-            Shell, Sock, Socket, TcpState, Waker,
+            Accept, Closing, Connect, GetOption, HookUse, Incoming, Outgoing, Protocol, Query,
+            Registered, SetOption, Sock, Socket, TcpState, Waker,
         },
-        ArcCell, Job, Worker,
+        ArcCell, Work, WorkItem,
     },
     wire::Instant,
 };
+use core::net::Ipv6Addr;
 use kernel::{
     prelude::*,
     sync::{
@@ -36,109 +46,133 @@ use kernel::{
     },
 };
 
-/// Who answers the program's calls.
+/// What handles the program's calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Carrier {
-    /// Before `connect` or `listen`, and after a fallback.
+enum State {
+    /// TCP handles them, before `connect` or `listen` and after a fallback.
     Tcp = 0,
-    /// The program sees a connection that is still being made.
+    /// The handshake is running, and the program sees a connection that is still being made.
     Handshake = 1,
+    /// An SMC [`Connection`] carries the bytes.
     Stream = 2,
+    /// The socket listens, and has a [`Listener`].
     Listener = 3,
+    /// The program sees a connection, and the first bytes will decide whether it is SMC or TCP.
+    Undecided = 4,
+    /// TCP carries the program's bytes, but the peer's first bytes may still be a CLC message.
+    SendingOnTcp = 5,
 }
 
-/// What changes seldom, and may sleep while it does.
+impl State {
+    fn has_handshake(self) -> bool {
+        matches!(self, Self::Handshake | Self::Undecided | Self::SendingOnTcp)
+    }
+}
+
+/// The part of a socket that seldom changes. Its mutex is called the control lock.
 #[derive(Default)]
 struct Control {
     handshake: Option<KBox<Handshake>>,
-    /// Held by a client during its handshake, and by a listener that has offered SMC.
+    /// A client holds this during its handshake, and a listener while it listens.
     hooks: Option<HookUse>,
-    /// A listener's child, until it is accepted.
+    /// A listener holds this if it shares its port.
+    probes: Option<adopt::ProbeUse>,
+    /// A listener's child has this until it is accepted.
     child: Option<Child>,
-    /// An option has ruled SMC out.
-    ruled_out: bool,
-    /// What `shutdown` asked for during the handshake.
+    /// These two record a `shutdown` that came during the handshake.
     shut_read: bool,
     shut_write: bool,
-    /// How much the peer had sent when its FIN came without an end of stream, and until when it
-    /// may stay at that.
+    /// Set once TCP's FIN has come without SMC's end of stream. It has the number of bytes received
+    /// by then, and the time by which more must arrive.
     orphaned_fin: Option<(u64, Instant)>,
+    /// Whether the socket has been released, or given back to TCP.
     released: bool,
-    listing: Option<Ticket>,
+    /// The socket's entry in the list that sock_diag dumps.
+    listing: Option<ListEntry>,
 }
 
+/// The state that is attached to each SMC socket.
 #[pin_data]
 pub struct SmcSocket {
+    registered: Registered<Self>,
     sock: ARef<Sock>,
     namespace: Arc<Namespace>,
-    carrier: Atomic<u32>,
+    /// A [`State`]. It changes only under the control lock.
+    state: Atomic<u32>,
     connection: ArcCell<Connection>,
     listener: SetOnce<Arc<Listener>>,
     is_client: Atomic<bool>,
     is_accepted: Atomic<bool>,
     /// `SMC_LIMIT_HS`.
     limits_handshakes: Atomic<bool>,
+    /// The [`Reason`] why the connection isn't SMC.
     reason: Atomic<u32>,
+    /// The diagnosis code in the peer's Decline, if it sent one.
     peer_diagnosis: Atomic<u32>,
-    /// After a fallback, how many of TCP's bytes were the handshake's.
+    /// These two count the bytes on the TCP connection that were CLC messages or markers.
     clc_sent: Atomic<u32>,
     clc_received: Atomic<u32>,
-    cues: negotiate::Cues,
+    pending_events: PendingEvents,
     #[pin]
     control: Mutex<Control>,
     #[pin]
-    job: Job<Self>,
+    work: Work<Self>,
 }
 
 impl SmcSocket {
-    fn with_reason(sock: &Sock, reason: Reason) -> Result<Arc<Self>> {
+    fn with_reason(registered: Registered<Self>, sock: &Sock, reason: Reason) -> Result<Arc<Self>> {
         let namespace = sock.net().get::<Namespace>().ok_or(ENODEV)?;
         let limits_handshakes = namespace.tunables.limit_smc_hs.load(Relaxed);
         let socket = pin_init!(Self {
-            sock: sock.into(),
-            namespace,
-            carrier: Atomic::new(Carrier::Tcp as u32),
-            connection: ArcCell::empty(),
-            listener: SetOnce::new(),
-            is_client: Atomic::new(false),
-            is_accepted: Atomic::new(false),
-            limits_handshakes: Atomic::new(limits_handshakes),
-            reason: Atomic::new(reason.0),
-            peer_diagnosis: Atomic::new(0),
-            clc_sent: Atomic::new(0),
-            clc_received: Atomic::new(0),
-            cues: negotiate::Cues::new(),
-            control <- new_mutex!(Control::default()),
-            job <- Job::new(),
-        });
+        registered,
+        sock: sock.into(),
+                    namespace,
+                    state: Atomic::new(State::Tcp as u32),
+                    connection: ArcCell::empty(),
+                    listener: SetOnce::new(),
+                    is_client: Atomic::new(false),
+                    is_accepted: Atomic::new(false),
+                    limits_handshakes: Atomic::new(limits_handshakes),
+                    reason: Atomic::new(reason.0),
+                    peer_diagnosis: Atomic::new(0),
+                    clc_sent: Atomic::new(0),
+                    clc_received: Atomic::new(0),
+                    pending_events: PendingEvents::new(),
+                    control <- new_mutex!(Control::default()),
+                    work <- Work::new(),
+                });
         Arc::pin_init(socket, GFP_KERNEL_ACCOUNT)
     }
 
     #[inline]
-    fn carrier(&self) -> Carrier {
-        match self.carrier.load(Acquire) {
-            1 => Carrier::Handshake,
-            2 => Carrier::Stream,
-            3 => Carrier::Listener,
-            _ => Carrier::Tcp,
+    fn state(&self) -> State {
+        match self.state.load(Acquire) {
+            1 => State::Handshake,
+            2 => State::Stream,
+            3 => State::Listener,
+            4 => State::Undecided,
+            5 => State::SendingOnTcp,
+            _ => State::Tcp,
         }
     }
 
-    /// Only with the control lock.
-    fn set_carrier(&self, carrier: Carrier) {
-        self.carrier.store(carrier as u32, Release);
+    /// The caller holds the control lock.
+    fn set_state(&self, state: State) {
+        self.state.store(state as u32, Release);
     }
 
-    fn explain(&self, reason: Reason, peer_diagnosis: Reason) {
+    /// Records why the connection isn't SMC, and forgets the byte counts of any earlier handshake.
+    fn set_reason(&self, reason: Reason, peer_diagnosis: Reason) {
         self.reason.store(reason.0, Relaxed);
         self.peer_diagnosis.store(peer_diagnosis.0, Relaxed);
         self.clc_sent.store(0, Relaxed);
         self.clc_received.store(0, Relaxed);
     }
 
+    /// Returns the SMC connection, if that carries the socket's bytes.
     #[inline]
     fn stream(&self) -> Option<Arc<Connection>> {
-        (self.carrier() == Carrier::Stream)
+        (self.state() == State::Stream)
             .then(|| self.connection.get())
             .flatten()
     }
@@ -146,17 +180,19 @@ impl SmcSocket {
     fn as_listener(&self) -> Option<&Arc<Listener>> {
         self.listener
             .as_ref()
-            .filter(|_| self.carrier() == Carrier::Listener)
+            .filter(|_| self.state() == State::Listener)
     }
 
-    /// Stops everything that runs on the socket's behalf. Returns its child part and its stream.
-    fn retire(self: &Arc<Self>) -> (Option<Child>, Option<Arc<Connection>>) {
+    /// Stops everything that runs on the socket's behalf, and returns its [`Child`] and its
+    /// connection for the caller to close. Sleeps.
+    fn tear_down(self: &Arc<Self>) -> (Option<Child>, Option<Arc<Connection>>) {
         let mut control = self.control.lock();
         control.released = true;
         control.handshake = None;
         control.hooks = None;
-        if let Some((ticket, registry)) = control.listing.take().zip(Registry::get()) {
-            registry.sockets.remove(ticket);
+        control.probes = None;
+        if let Some((list_entry, registry)) = control.listing.take().zip(Registry::get()) {
+            registry.sockets.remove(list_entry);
         }
         let parts = (control.child.take(), self.stream());
         drop(control);
@@ -165,42 +201,43 @@ impl SmcSocket {
     }
 }
 
-impl Worker for SmcSocket {
-    fn job(&self) -> &Job<Self> {
-        &self.job
+impl WorkItem for SmcSocket {
+    fn work(&self) -> &Work<Self> {
+        &self.work
     }
 
     fn run(this: &Arc<Self>) {
         match this.as_listener() {
-            Some(listener) => this.take_in_children(listener),
-            None => this.attend(),
+            Some(listener) => {
+                this.dequeue_children(listener);
+                listener.wake_for_plain_child();
+            }
+            None => this.process_events(),
         }
     }
 }
 
 impl Protocol for SmcSocket {
-    fn new(sock: &Sock) -> Result<Arc<Self>> {
-        // A socket that is in use has been plain TCP so far, for lack of memory.
-        Self::with_reason(
-            sock,
-            if sock.is(TcpState::Closed) {
-                Reason::NONE
-            } else {
-                Reason::MEMORY
-            },
-        )
+    fn new(registered: Registered<Self>, sock: &Sock) -> Result<Arc<Self>> {
+        // If the socket is in use already, there was no memory for its state when it connected.
+        let reason = if sock.is(TcpState::Closed) {
+            Reason::NONE
+        } else {
+            Reason::MEMORY
+        };
+        Self::with_reason(registered, sock, reason)
     }
 
     fn attached(this: &Arc<Self>, accepted: bool) {
         this.is_accepted.store(accepted, Relaxed);
-        // Without the memory for a place in the list, it works unlisted.
+        // Without the memory for an entry in the list, the socket works but isn't listed.
         let list = |registry: Arc<Registry>| registry.sockets.insert(this.clone()).ok();
         this.control.lock().listing = Registry::get().and_then(list);
     }
 
     fn release(this: &Arc<Self>, socket: Closing<'_>) {
-        let (_, stream) = this.retire();
-        this.cancel_deadline();
+        let (_, stream) = this.tear_down();
+        this.cancel_timer();
         if let Some(connection) = stream {
             connection.close(socket);
         }
@@ -218,12 +255,14 @@ impl Protocol for SmcSocket {
         this.listen(socket, backlog)
     }
 
-    fn accept(
-        this: &Arc<Self>,
-        socket: &Socket,
-        nonblocking: bool,
-    ) -> Option<Result<(Shell, bool)>> {
-        Some(this.accept(this.as_listener()?, socket, nonblocking))
+    fn started_listening(this: &Arc<Self>, socket: &Socket) {
+        if this.sock.is(TcpState::Listening) {
+            this.start_listening(&mut this.control.lock(), socket);
+        }
+    }
+
+    fn accept(this: &Arc<Self>, socket: &Socket, call: &Accept<'_>) -> Option<Result> {
+        Some(this.accept(this.as_listener()?, socket, call))
     }
 
     fn shutdown(this: &Arc<Self>, socket: &Socket, how: i32) -> Result {
@@ -258,7 +297,11 @@ impl Protocol for SmcSocket {
     }
 
     fn hides_tcp(&self) -> bool {
-        matches!(self.carrier(), Carrier::Handshake | Carrier::Stream)
+        match self.state() {
+            State::Tcp | State::Listener => false,
+            State::Stream => self.return_stage() != ReturnStage::Done,
+            State::Handshake | State::Undecided | State::SendingOnTcp => true,
+        }
     }
 
     fn flush(&self) {
@@ -268,9 +311,10 @@ impl Protocol for SmcSocket {
     }
 
     fn query(&self, query: Query) -> Option<u32> {
-        match self.carrier() {
-            Carrier::Handshake => Some(0),
-            _ => Some(self.stream()?.query(query)),
+        match self.state() {
+            State::Handshake | State::Undecided => Some(0),
+            State::SendingOnTcp => matches!(query, Query::Unread | Query::AtMark).then_some(0),
+            _ => self.stream()?.query(query),
         }
     }
 
@@ -290,13 +334,27 @@ impl Protocol for SmcSocket {
         this.woken(by)
     }
 
-    fn held_children(&self) -> u32 {
-        self.listener.as_ref().map_or(0, |it| it.backlog_taken())
+    fn backlog_is_full(&self) -> bool {
+        self.as_listener().is_some_and(|it| it.backlog_is_full())
     }
 
-    fn is_congested(&self) -> bool {
-        let has_low_limit = self.limits_handshakes.load(Relaxed);
-        let listener = self.listener.as_ref();
-        listener.is_some_and(|listener| listener.refuses_handshake(has_low_limit))
+    fn offers_smc(&self, client: Option<Ipv6Addr>) -> bool {
+        self.answers_with_smc(client)
+    }
+
+    fn admit_child(&self) -> bool {
+        self.as_listener().is_none_or(|it| it.admit_child())
+    }
+
+    fn child_created(&self, is_smc: Option<bool>) {
+        if let Some(listener) = self.as_listener() {
+            listener.child_created(is_smc);
+        }
+    }
+
+    fn listen_stopping(&self) {
+        if let Some(listener) = self.listener.as_ref() {
+            listener.listen_stopping();
+        }
     }
 }

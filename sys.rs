@@ -4,51 +4,50 @@
 //!
 //! A type whose `Drop` sleeps says so; its owner drops it in process context.
 
-pub mod diag;
 pub mod dibs;
-pub mod genl;
 pub mod ib;
-pub mod memory;
+pub mod invariant;
+pub mod module_ban;
 pub mod net;
 pub mod parameters;
 pub mod probe;
 pub mod trace;
 
 mod adapter;
-mod arc_cell;
 mod compat;
-mod fifo;
-mod gate;
-mod job;
-mod later;
-mod lock;
+mod mm;
+mod module_use;
 mod netlink;
-mod pages;
-mod per_cpu;
-mod roster;
-mod scattered;
-mod shrinker;
+mod sync;
 mod sysctl;
-mod tasklet;
+mod zeroable;
 
 pub use adapter::{Adapter, DeviceName, Pci};
-pub use arc_cell::ArcCell;
 pub use compat::errno;
-pub use fifo::{Fifo, Node};
-pub use job::{Job, Worker, Workqueue};
-pub use later::drop_later;
-pub(crate) use lock::new_bh_lock;
-pub use lock::{BhGuard, BhLock};
-pub use pages::Pages;
-pub use per_cpu::{Counter, PerCpu};
-pub use roster::Roster;
-pub use shrinker::{Cache, Shrinker};
-pub use sysctl::{Sysctl, Sysctls};
-pub use tasklet::Drain;
+pub use mm::{
+    accounting as memory,
+    fifo::{Fifo, Node},
+    pages::{PageBuffer, Pages},
+    shrinker::{Cache, Shrinker},
+};
+pub use module_use::ModuleUse;
+pub use netlink::{diag, genl};
+pub(crate) use sync::lock::new_bh_lock;
+pub use sync::{
+    arc_cell::ArcCell,
+    later::drop_later,
+    lock::{BhGuard, BhLock},
+    per_cpu::{Counter, PerCpu},
+    rcu_vec::RcuVec,
+    tasklet::Drain,
+    work::{Work, WorkItem, Workqueue},
+};
+pub use sysctl::{Sysctl, Sysctls, TextSetting, TextSysctl};
 
 use crate::wire::Instant;
 use kernel::prelude::*;
 
+/// What bindgen makes of `helpers.c` and of the kernel's headers.
 #[allow(
     clippy::all,
     clippy::arithmetic_side_effects,
@@ -72,7 +71,7 @@ mod raw {
     include!(env!("SMC_RS_BINDINGS"));
 }
 
-/// The numbers in `linux/smc.h`, `linux/smc_diag.h` and our own header.
+/// The constants of `linux/smc.h`, `linux/smc_diag.h` and our own header.
 #[allow(dead_code, non_camel_case_types)]
 pub mod abi {
     include!(env!("SMC_RS_ABI"));
@@ -83,13 +82,23 @@ pub const HAS_INFINIBAND: bool = raw::RS_HAS_INFINIBAND;
 /// Whether the kernel has what ISM devices and their loopback need.
 pub const HAS_DIBS: bool = raw::RS_HAS_DIBS;
 
-/// The monotonic time, as coarse as a jiffy.
+/// Returns the monotonic time, which is as coarse as a jiffy.
 #[inline]
 pub fn now() -> Instant {
-    // SAFETY: Only reads the jiffies counter.
+    // SAFETY: The helper only reads the jiffies counter.
     Instant(unsafe { raw::rs_milliseconds() })
 }
 
+/// Marks a function that may sleep. It is free on a kernel that doesn't check for that, where
+/// the `kernel` crate's version would still be a call.
+#[inline(always)]
+#[track_caller]
+pub fn might_sleep() {
+    #[cfg(CONFIG_DEBUG_ATOMIC_SLEEP)]
+    kernel::task::might_sleep();
+}
+
+/// Returns bytes from the kernel's cryptographic generator.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     // SAFETY: `bytes` is valid for writing `N` bytes.
@@ -98,14 +107,22 @@ pub fn random<const N: usize>() -> [u8; N] {
 }
 
 pub fn random_u64() -> u64 {
-    // SAFETY: No preconditions.
-    unsafe { raw::rs_random_u64() }
+    // SAFETY: The helper takes no arguments and works in any context.
+    unsafe { raw::rs_get_random_u64() }
 }
 
-/// The start of this host's name, padded with blanks.
+/// Returns a SipHash, which nobody can predict without `secret`.
+pub fn keyed_hash(secret: u64, [first, second, third]: [u64; 3]) -> u64 {
+    // SAFETY: The helper only computes, and takes any values.
+    unsafe { raw::rs_siphash_3u64(secret, first, second, third) }
+}
+
+/// Returns the start of this host's name, padded with blanks.
 pub fn host_name() -> [u8; 32] {
+    // SAFETY: The helper only returns the address of a static.
+    let name = unsafe { raw::rs_init_utsname_nodename() }.cast::<[u8; 32]>();
     // SAFETY: The name is a static array of 65 bytes. A concurrent rename only mixes two names.
-    let name: [u8; 32] = unsafe { raw::rs_host_name().cast::<[u8; 32]>().read_volatile() };
+    let name = unsafe { name.read_volatile() };
     let mut padded = [b' '; 32];
     for (to, from) in padded
         .iter_mut()
@@ -116,12 +133,12 @@ pub fn host_name() -> [u8; 32] {
     padded
 }
 
-/// A C string's characters.
+/// Returns `text` up to its first NUL.
 pub fn until_nul(text: &[u8]) -> &[u8] {
     text.split(|&c| c == 0).next().unwrap_or(text)
 }
 
-/// As much of `text` as fits before a NUL, padded with zeros.
+/// Returns as much of `text` as fits before a NUL, padded with zeros.
 pub fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
     let mut name = [0; N];
     for (to, from) in name.iter_mut().rev().skip(1).rev().zip(until_nul(text)) {
@@ -132,18 +149,8 @@ pub fn padded<const N: usize>(text: &[u8]) -> [u8; N] {
 
 /// Whether the networking log's rate limit admits another line.
 pub fn may_log() -> bool {
-    // SAFETY: Callable from any context.
+    // SAFETY: The function takes no arguments and works in any context.
     unsafe { raw::net_ratelimit() != 0 }
-}
-
-/// A C structure with nothing filled in.
-///
-/// # Safety
-///
-/// All zeroes must be a valid `T`, as it is for integers, raw pointers and optional functions.
-const unsafe fn blank<T>() -> T {
-    // SAFETY: The caller's promise.
-    unsafe { core::mem::zeroed() }
 }
 
 /// Turns a C function's count or negative errno into a `Result`.

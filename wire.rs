@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the protocol modules share: big-endian fields, a bounded list, names and time.
+//! Types that the protocol modules share: big-endian fields, a bounded list, identifiers and time.
 
 #![forbid(unsafe_code)]
 #![warn(clippy::arithmetic_side_effects, clippy::indexing_slicing)]
@@ -12,24 +12,24 @@ use core::ops::Deref;
 pub type Gid = [u8; 16];
 /// An Ethernet address.
 pub type Mac = [u8; 6];
-/// Names one running instance of an SMC stack.
+/// Identifies one running instance of an SMC stack (RFC 7609, appendix A.2.1).
 pub type PeerId = [u8; 8];
 
 /// The protocol's version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {
-    /// RFC 7609: both hosts are in one subnet.
+    /// Version 1, which RFC 7609 defines. It needs both hosts to be in one subnet.
     V1,
-    /// Both hosts have an enterprise ID in common.
+    /// Version 2, which has no RFC. It needs both hosts to have an enterprise ID in common.
     V2,
 }
 
 /// Which end of the TCP connection this host is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It called `connect`.
+    /// This end called `connect`.
     Client,
-    /// It called `listen`.
+    /// This end called `listen`.
     Server,
 }
 
@@ -38,13 +38,13 @@ pub enum Role {
 pub struct Instant(pub u64);
 
 impl Instant {
-    /// The instant `ms` milliseconds later.
+    /// Returns the instant `ms` milliseconds later.
     pub fn after(self, ms: u32) -> Instant {
         Instant(self.0.saturating_add(u64::from(ms)))
     }
 }
 
-/// Up to `N` values, stored inline.
+/// A list of up to `N` values, stored inline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct List<T: Copy + Default, const N: usize> {
     items: [T; N],
@@ -80,7 +80,7 @@ impl<T: Copy + Default, const N: usize> Deref for List<T, N> {
     }
 }
 
-/// `bits` if `condition` holds, for building a byte of flags.
+/// Returns `bits` if `condition` holds and zero otherwise, for building a byte of flags.
 pub fn flag(condition: bool, bits: u8) -> u8 {
     if condition {
         bits
@@ -89,7 +89,9 @@ pub fn flag(condition: bool, bits: u8) -> u8 {
     }
 }
 
-/// Takes big-endian fields off the front of a message; `None` means that it was too short.
+/// Reads big-endian fields from the front of a message.
+///
+/// Each method returns `None` if the message is too short.
 pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -98,46 +100,46 @@ impl<'a> Reader<'a> {
         Reader(bytes)
     }
 
-    /// How many bytes are left.
+    /// Returns how many bytes are left.
     pub fn remaining(&self) -> usize {
         self.0.len()
     }
 
-    /// Passes over `count` bytes.
+    /// Skips `count` bytes.
     pub fn skip(&mut self, count: usize) -> Option<()> {
         self.0 = self.0.get(count..)?;
         Some(())
     }
 
-    /// The next `N` bytes.
+    /// Reads `N` bytes.
     pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (field, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*field)
     }
 
-    /// The next byte.
+    /// Reads a byte.
     pub fn u8(&mut self) -> Option<u8> {
         self.array().map(u8::from_be_bytes)
     }
 
-    /// The next 16 bits.
+    /// Reads 16 bits.
     pub fn u16(&mut self) -> Option<u16> {
         self.array().map(u16::from_be_bytes)
     }
 
-    /// The next 24 bits.
+    /// Reads 24 bits.
     pub fn u24(&mut self) -> Option<u32> {
         let [high, middle, low] = self.array()?;
         Some(u32::from_be_bytes([0, high, middle, low]))
     }
 
-    /// The next 32 bits.
+    /// Reads 32 bits.
     pub fn u32(&mut self) -> Option<u32> {
         self.array().map(u32::from_be_bytes)
     }
 
-    /// The next 64 bits.
+    /// Reads 64 bits.
     pub fn u64(&mut self) -> Option<u64> {
         self.array().map(u64::from_be_bytes)
     }
@@ -157,12 +159,12 @@ impl<'a> Writer<'a> {
         Writer { buffer, written: 0 }
     }
 
-    /// How many bytes have been written.
+    /// Returns how many bytes have been written.
     pub fn written(&self) -> usize {
         self.written
     }
 
-    fn claim(&mut self, count: usize) -> Option<&mut [u8]> {
+    fn reserve(&mut self, count: usize) -> Option<&mut [u8]> {
         let end = self.written.checked_add(count)?;
         let field = self.buffer.get_mut(self.written..end)?;
         self.written = end;
@@ -171,14 +173,14 @@ impl<'a> Writer<'a> {
 
     /// Appends `bytes` as they are.
     pub fn bytes(&mut self, bytes: &[u8]) {
-        if let Some(field) = self.claim(bytes.len()) {
+        if let Some(field) = self.reserve(bytes.len()) {
             field.copy_from_slice(bytes);
         }
     }
 
     /// Appends `count` zero bytes.
     pub fn zeros(&mut self, count: usize) {
-        if let Some(field) = self.claim(count) {
+        if let Some(field) = self.reserve(count) {
             field.fill(0);
         }
     }

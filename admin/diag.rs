@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The listing of sockets that `smcss` asks `sock_diag` for.
+//! The sock_diag dump of SMC sockets, which `smcss` asks for.
 
 mod extensions;
 
 use crate::{
     clc::{Options, Reason, VENDOR_ID},
-    core::{Listed, Mode, Registry, Stage},
+    core::{Connection, Listed, Mode, Registry, Stage},
     sys::{
         abi::*,
         diag::{Request, Sockets},
@@ -24,7 +24,7 @@ const AF_SMC: u8 = 43;
 /// How many sockets are described before any is sent.
 const BATCH: usize = 32;
 
-/// The C module's states, which programs know by number.
+/// The C module's socket states, which programs know by number.
 #[derive(Clone, Copy)]
 enum State {
     Active = 1,
@@ -33,15 +33,16 @@ enum State {
     Listen = 10,
     /// We have stopped writing.
     PeerCloseWait = 20,
-    /// The peer has.
+    /// The peer has stopped writing.
     AppCloseWait = 22,
-    /// Both have.
+    /// Both ends have stopped writing.
     AppCloseWait2 = 23,
     ProcessAbort = 27,
 }
 
 impl State {
-    fn like(is: impl Fn(TcpState) -> bool) -> Self {
+    /// Returns the state that corresponds to the TCP state for which `is` returns true.
+    fn from_tcp(is: impl Fn(TcpState) -> bool) -> Self {
         let states = [
             (TcpState::SynSent, Self::Init),
             (TcpState::SynReceived, Self::Active),
@@ -55,7 +56,7 @@ impl State {
     }
 }
 
-/// `struct smc_diag_msg`
+/// The layout of `struct smc_diag_msg`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct Header {
@@ -71,7 +72,7 @@ struct Header {
     inode: u64,
 }
 
-/// `struct smc_rs_diag_stream`
+/// The layout of `struct smc_rs_diag_stream`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct Stream {
@@ -85,7 +86,7 @@ struct Stream {
     reserved: u32,
 }
 
-/// An IPv4 socket's address comes first, and zeros follow.
+/// Returns an address as sock_diag has it. An IPv4 address comes first, and zeros follow it.
 fn address_of(sock: &Sock, address: &Ipv6Addr) -> [u8; 16] {
     if sock.is_ipv6() {
         address.octets()
@@ -116,36 +117,68 @@ fn stream_of(socket: &dyn Listed, options: Options) -> Stream {
     }
 }
 
+/// The values in a listing that depend on a socket's stage.
+struct Status {
+    state: State,
+    mode: Mode,
+    /// Whether reading and writing have been shut down.
+    shutdown: (bool, bool),
+    options: Options,
+}
+
+impl Status {
+    fn of(sock: &Sock, stage: &Stage) -> Self {
+        let shutdown = sock.tcp_shutdown();
+        // As with the C module, a socket that has no transport yet reports SMC-R.
+        let (state, mode) = match stage {
+            Stage::Unconnected => (State::Init, Mode::Rdma),
+            Stage::Listening => (State::Listen, Mode::Rdma),
+            Stage::Tcp if sock.is(TcpState::Closed) => (State::Closed, Mode::Tcp),
+            Stage::Tcp => (State::from_tcp(|state| sock.is(state)), Mode::Tcp),
+            Stage::Stream(connection) => return Self::of_connection(connection),
+        };
+        Self {
+            state,
+            mode,
+            shutdown,
+            options: Options::NONE,
+        }
+    }
+
+    fn of_connection(connection: &Connection) -> Self {
+        let shutdown = connection.shutdown();
+        let options = connection.options();
+        let tcp = connection.counts().state;
+        let state = if connection.is_broken() {
+            State::ProcessAbort
+        } else {
+            State::from_tcp(|state| state == tcp)
+        };
+        Self {
+            state,
+            mode: connection.mode,
+            shutdown,
+            options,
+        }
+    }
+}
+
+/// Adds the message for one socket. `wanted` is the request's mask of extensions.
 fn describe(
     socket: &dyn Listed,
     request: &Request<'_>,
     wanted: u8,
     replies: &mut Replies,
 ) -> Result {
-    let (sock, stage) = (socket.sock(), socket.stage());
-    let (mut shutdown, mut options) = (sock.tcp_shutdown(), Options::NONE);
-    // As with the C module, a socket that has no transport yet says SMC-R.
-    let (state, mode) = match &stage {
-        Stage::Unconnected => (State::Init, Mode::Rdma),
-        Stage::Listening => (State::Listen, Mode::Rdma),
-        Stage::Tcp if sock.is(TcpState::Closed) => (State::Closed, Mode::Tcp),
-        Stage::Tcp => (State::like(|state| sock.is(state)), Mode::Tcp),
-        Stage::Stream(connection) => {
-            (shutdown, options) = (connection.shutdown(), connection.options());
-            let tcp = connection.counts().state;
-            if connection.is_broken() {
-                (State::ProcessAbort, connection.mode)
-            } else {
-                (State::like(|state| state == tcp), connection.mode)
-            }
-        }
-    };
+    let sock = socket.sock();
+    let stage = socket.stage();
+    let status = Status::of(sock, &stage);
     let identity = sock.identity();
     let ends = [identity.local, identity.peer];
     let header = Header {
         family: AF_SMC,
-        state: state as u8,
-        mode: mode as u8,
+        state: status.state as u8,
+        mode: status.mode as u8,
         shutdown: 0,
         ports: ends.map(|end| end.port().to_be_bytes()),
         addresses: ends.map(|end| address_of(sock, end.ip())),
@@ -159,19 +192,21 @@ fn describe(
         },
     };
     replies.add_after(header.as_bytes(), |message| {
-        let ((read, write), (Reason(reason), Reason(diagnosis))) = (shutdown, socket.reasons());
+        let (read, write) = status.shutdown;
+        let (Reason(reason), Reason(diagnosis)) = socket.reasons();
         message.put(SMC_DIAG_SHUTDOWN, u8::from(read) | (u8::from(write) << 1))?;
         message.put(SMC_DIAG_FALLBACK, [reason, diagnosis])?;
         if let Stage::Stream(connection) = &stage {
             extensions::write(message, socket, connection, wanted, identity.cookie)?;
         }
         if u32::from(wanted) & SMC_RS_DIAG_EXT != 0 {
-            message.put(SMC_RS_DIAG_STREAM, stream_of(socket, options))?;
+            message.put(SMC_RS_DIAG_STREAM, stream_of(socket, status.options))?;
         }
         Ok(())
     })
 }
 
+/// The sock_diag handler for `AF_SMC`.
 pub struct Listing;
 
 impl Sockets for Listing {
@@ -179,7 +214,8 @@ impl Sockets for Listing {
         let &[_family, _, _, wanted, ..] = request.bytes() else {
             return Err(EINVAL);
         };
-        let (registry, namespace) = (Registry::get().ok_or(ENODEV)?, request.net().cookie());
+        let registry = Registry::get().ok_or(ENODEV)?;
+        let namespace = request.net().cookie();
         let sockets = registry.sockets.walk(*position);
         let visible = sockets.filter(|(socket, _)| socket.sock().namespace() == namespace);
         for (socket, next) in visible.take(BATCH) {

@@ -4,13 +4,15 @@
 
 use super::format::{device_of, gid_text, halves, pnet_text, role_number, wire_id};
 use crate::{
-    clc::{IsmId, Terms},
-    core::{GroupInfo, LinkInfo, PnetId, Registry},
+    clc::{GroupParams, IsmId},
+    core::{PnetId, Registry},
+    ib::{GroupInfo, LinkInfo},
     ism,
     llc::{LinkId, Symmetry},
     sys::{
         abi::*,
         genl::{Message, Replies, Request},
+        invariant,
         net::Net,
         trace::{LINK_ACTIVATING, LINK_ACTIVE},
     },
@@ -18,22 +20,23 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// The first namespace sees every link group, and another only its own.
+/// Returns whether `net` may see a link group of the namespace whose cookie is `owner`. The initial
+/// namespace sees every group, and any other sees only its own.
 pub(super) fn may_see(net: &Net, owner: u64) -> bool {
     net.is_initial() || net.cookie() == owner
 }
 
-/// What version 2 adds. `terms` have the peer's name.
-fn write_v2(message: &mut Message<'_>, attribute: u32, terms: &Terms) -> Result {
-    if terms.version == Version::V1 {
+/// Writes the attributes that version 2 adds. `params` must have the peer's host name.
+fn write_v2(message: &mut Message<'_>, attribute: u32, params: &GroupParams) -> Result {
+    if params.version == Version::V1 {
         return Ok(());
     }
     message.nest(attribute, |nest| {
         nest.put(SMC_NLA_LGR_V2_VER, 2u8)?;
-        nest.put(SMC_NLA_LGR_V2_REL, terms.release)?;
-        nest.put(SMC_NLA_LGR_V2_OS, terms.system)?;
-        nest.text(SMC_NLA_LGR_V2_PEER_HOST, &terms.host_name)?;
-        nest.text(SMC_NLA_LGR_V2_NEG_EID, terms.eid.as_bytes())
+        nest.put(SMC_NLA_LGR_V2_REL, params.release)?;
+        nest.put(SMC_NLA_LGR_V2_OS, params.system)?;
+        nest.text(SMC_NLA_LGR_V2_PEER_HOST, &params.host_name)?;
+        nest.text(SMC_NLA_LGR_V2_NEG_EID, params.eid.as_bytes())
     })
 }
 
@@ -43,13 +46,14 @@ fn write_ism_group(
     pnet_id: Option<PnetId>,
     group: &ism::GroupInfo,
 ) -> Result {
-    let ([gid, extension], [peer, peer_extension]) = (halves(&device.gid), halves(&group.key.peer));
+    let [gid, extension] = halves(&device.gid);
+    let [peer, peer_extension] = halves(&group.key.peer);
     message.put(SMC_NLA_LGR_D_ID, wire_id(group.id))?;
     message.put(SMC_NLA_LGR_D_GID, gid)?;
     message.put(SMC_NLA_LGR_D_EXT_GID, extension)?;
     message.put(SMC_NLA_LGR_D_PEER_GID, peer)?;
     message.put(SMC_NLA_LGR_D_PEER_EXT_GID, peer_extension)?;
-    // The attribute is too narrow for a VLAN, but programs read it as one byte.
+    // One byte is too narrow for a VLAN ID, but programs read the attribute as that.
     message.put(SMC_NLA_LGR_D_VLAN_ID, group.key.vlan as u8)?;
     message.put(SMC_NLA_LGR_D_CONNS_NUM, group.connections)?;
     // The C module sends four bytes, whatever its header says.
@@ -58,10 +62,11 @@ fn write_ism_group(
     message.uint(SMC_NLA_LGR_D_SNDBUF_ALLOC, 0)?;
     message.uint(SMC_NLA_LGR_D_DMB_ALLOC, group.buffer_bytes)?;
     message.text(SMC_NLA_LGR_D_PNETID, &pnet_text(pnet_id))?;
-    write_v2(message, SMC_NLA_LGR_D_V2_COMMON, &group.terms)?;
+    write_v2(message, SMC_NLA_LGR_D_V2_COMMON, &group.params)?;
     message.put(SMC_RS_NLA_LGR_ECE, u32::from(group.key.options.0))
 }
 
+/// Lists the SMC-D link groups, with the local device's first.
 pub fn of_ism(request: &Request<'_>, replies: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
     let mut list = |device: &IsmId, pnet_id, groups: &[ism::GroupInfo]| {
@@ -89,10 +94,10 @@ fn write_rdma_group(
     let kind: u8 = match group.symmetry {
         Symmetry::Single => 1,
         Symmetry::Symmetric => 2,
-        Symmetry::OnePortThere => 3,
-        Symmetry::OnePortHere => 4,
+        Symmetry::AsymmetricPeer => 3,
+        Symmetry::AsymmetricLocal => 4,
     };
-    let terms = &group.terms;
+    let params = &group.params;
     message.put(SMC_NLA_LGR_R_ID, group.id)?;
     message.put(SMC_NLA_LGR_R_CONNS_NUM, group.connections)?;
     message.put(SMC_NLA_LGR_R_ROLE, role_number(group.key.role))?;
@@ -104,45 +109,46 @@ fn write_rdma_group(
     message.uint(SMC_NLA_LGR_R_SNDBUF_ALLOC, 0)?;
     message.uint(
         SMC_NLA_LGR_R_RMB_ALLOC,
-        group.bytes_in_use.saturating_add(group.bytes_cached),
+        invariant::add(group.bytes_in_use, group.bytes_cached),
     )?;
-    write_v2(message, SMC_NLA_LGR_R_V2_COMMON, terms)?;
-    if terms.version == Version::V2 {
+    write_v2(message, SMC_NLA_LGR_R_V2_COMMON, params)?;
+    if params.version == Version::V2 {
         message.nest(SMC_NLA_LGR_R_V2, |nest| {
-            nest.put(SMC_NLA_LGR_R_V2_DIRECT, terms.direct)?;
-            nest.put(SMC_NLA_LGR_R_V2_MAX_CONNS, terms.max_connections)?;
-            nest.put(SMC_NLA_LGR_R_V2_MAX_LINKS, terms.max_links)
+            nest.put(SMC_NLA_LGR_R_V2_DIRECT, params.direct)?;
+            nest.put(SMC_NLA_LGR_R_V2_MAX_CONNS, params.max_connections)?;
+            nest.put(SMC_NLA_LGR_R_V2_MAX_LINKS, params.max_links)
         })?;
     }
-    message.put(SMC_RS_NLA_LGR_ECE, u32::from(terms.options.0))
+    message.put(SMC_RS_NLA_LGR_ECE, u32::from(params.options.0))
 }
 
 fn write_link(message: &mut Message<'_>, link: &LinkInfo) -> Result {
-    let (facts, source) = (&link.facts, &link.port.source);
-    message.put(SMC_NLA_LINK_ID, facts.number)?;
-    message.put(
-        SMC_NLA_LINK_STATE,
-        if link.is_up {
-            LINK_ACTIVE
-        } else {
-            LINK_ACTIVATING
-        },
-    )?;
+    let attrs = &link.attrs;
+    let source = &link.port.source;
+    let state = if link.is_up {
+        LINK_ACTIVE
+    } else {
+        LINK_ACTIVATING
+    };
+    message.put(SMC_NLA_LINK_ID, attrs.number)?;
+    message.put(SMC_NLA_LINK_STATE, state)?;
     message.put(SMC_NLA_LINK_CONN_CNT, link.connections)?;
     message.put(SMC_NLA_LINK_IB_PORT, source.port as u8)?;
     message.put(SMC_NLA_LINK_NET_DEV, source.interface)?;
     message.text(SMC_NLA_LINK_IB_DEV, &device_of(link))?;
     message.put(SMC_NLA_LINK_UID, wire_id(link.uid))?;
-    message.put(SMC_NLA_LINK_PEER_UID, wire_id(facts.peer_uid))?;
+    message.put(SMC_NLA_LINK_PEER_UID, wire_id(attrs.peer_uid))?;
     message.text(SMC_NLA_LINK_GID, &gid_text(&source.gid))?;
-    message.text(SMC_NLA_LINK_PEER_GID, &gid_text(&facts.theirs.port.gid))
+    message.text(SMC_NLA_LINK_PEER_GID, &gid_text(&attrs.theirs.port.gid))
 }
 
-/// A message for each group, which those for its links follow.
+/// Lists the SMC-R link groups. With `WITH_LINKS`, a message for each link follows that of its
+/// group.
 pub fn of_rdma<const WITH_LINKS: bool>(request: &Request<'_>, replies: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
     for group in registry.rdma.list()? {
-        let (info, links) = (group.info(), LinkId::ALL.map(|id| group.link_info(id)));
+        let info = group.info();
+        let links = LinkId::ALL.map(|id| group.link_info(id));
         let first = links.iter().flatten().next();
         let Some(first) = first.filter(|_| may_see(request.net(), info.key.namespace)) else {
             continue;

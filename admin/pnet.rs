@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `SMC_PNETID` family, which `smc_pnet` speaks.
+//! The `SMC_PNETID` generic netlink family, which `smc_pnet` uses.
 
 use crate::{
     core::{
-        pnet::{self, Member},
+        pnet::{self, EntryName},
         Namespace, PnetId, Registry,
     },
     sys::{
@@ -21,10 +21,12 @@ const ATTRIBUTES: &[(u32, Kind)] = &[
     (SMC_PNETID_IBNAME, Kind::Name(63)),
     (SMC_PNETID_IBPORT, Kind::U8),
 ];
-/// What a reply has in the attributes of the other kind of entry.
+/// An entry is for an interface or for a device. A reply has these values in the attributes of the
+/// other kind.
 const NO_NAME: &[u8] = b"n/a";
 const NO_PORT: u8 = u8::MAX;
 
+/// The commands that list and change a namespace's PNET table.
 pub struct Family;
 
 impl genl::Family for Family {
@@ -39,11 +41,13 @@ impl genl::Family for Family {
     ];
 }
 
+/// Returns the text of the PNET ID in a request.
 fn named_id<'a>(request: &'a Request<'_>) -> Result<&'a [u8]> {
     let missing = || request.refuse(c"the request names no PNET ID", EINVAL);
     request.text(SMC_PNETID_NAME).ok_or_else(missing)
 }
 
+/// Lists the whole table in a dump, and otherwise the entries with the request's ID.
 fn list(request: &Request<'_>, replies: &mut Replies) -> Result {
     let namespace = request.net().get::<Namespace>().ok_or(ENODEV)?;
     let only = (!request.is_dump()).then(|| named_id(request).map(PnetId::exactly));
@@ -52,9 +56,9 @@ fn list(request: &Request<'_>, replies: &mut Replies) -> Result {
         if only.is_some_and(|only| only != Some(entry.id)) {
             continue;
         }
-        let (interface, device, port): (&[u8], &[u8], _) = match &entry.member {
-            Member::Interface(name) => (name, NO_NAME, NO_PORT),
-            Member::Device(name, port) => (NO_NAME, name, *port),
+        let (interface, device, port): (&[u8], &[u8], _) = match &entry.name {
+            EntryName::Interface(name) => (name, NO_NAME, NO_PORT),
+            EntryName::Device(name, port) => (NO_NAME, name, *port),
         };
         replies.add(|message| {
             message.text(SMC_PNETID_NAME, entry.id.as_bytes())?;
@@ -66,9 +70,10 @@ fn list(request: &Request<'_>, replies: &mut Replies) -> Result {
     Ok(())
 }
 
-/// Succeeds if either the interface or the device is new.
+/// Adds entries for the request's interface and device. It succeeds if either of them is new.
 fn add(request: &Request<'_>, _: &mut Replies) -> Result {
-    let (registry, net) = (Registry::get().ok_or(ENODEV)?, request.net());
+    let registry = Registry::get().ok_or(ENODEV)?;
+    let net = request.net();
     let id = PnetId::parse(named_id(request)?)
         .ok_or_else(|| request.refuse(c"a PNET ID is 1 to 16 letters and digits", EINVAL))?;
     let device = request.text(SMC_PNETID_IBNAME).filter(|_| net.is_initial());
@@ -83,19 +88,23 @@ fn add(request: &Request<'_>, _: &mut Replies) -> Result {
     if let Some(name) = device.map(pnet::trim) {
         added |= registry.pnet.add_device(id, sys::padded(name), port)?;
     }
-    let why = c"the request names nothing that this namespace may give a first PNET ID";
-    added
-        .then_some(())
-        .ok_or_else(|| request.refuse(why, EEXIST))
+    if !added {
+        let why = c"the request names nothing that this namespace may give a first PNET ID";
+        return Err(request.refuse(why, EEXIST));
+    }
+    Ok(())
 }
 
 fn remove(request: &Request<'_>, _: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
-    let doomed = PnetId::exactly(named_id(request)?);
+    let unwanted = PnetId::exactly(named_id(request)?);
     let found = registry
         .pnet
-        .remove(request.net(), |id| Some(id) == doomed)?;
-    found.then_some(()).ok_or(ENOENT)
+        .remove(request.net(), |id| Some(id) == unwanted)?;
+    if !found {
+        return Err(ENOENT);
+    }
+    Ok(())
 }
 
 fn flush(request: &Request<'_>, _: &mut Replies) -> Result {

@@ -4,61 +4,70 @@
 
 use super::{format::role_number, groups::may_see};
 use crate::{
+    budget,
     core::{
-        stats::{Counters, Direction, Histogram, Usage},
+        stats::{ByReason, Counters, Direction, Histogram, Usage},
         Mode, Namespace, Registry, Stage,
     },
     sys::{
         abi::*,
         genl::{Message, Replies, Request},
+        invariant,
         net::Net,
         Counter, PerCpu,
     },
     wire::{Role, Version},
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::atomic::Relaxed};
 
-/// The bytes in some connections' buffers at this moment.
+/// The bytes in the buffers of one transport's connections.
 #[derive(Default)]
-struct Held {
+struct BufferUse {
     rings: u64,
     queued: u64,
+    connections: u64,
 }
 
+/// The bytes in connections' buffers at this moment. `rdma` and `ism` cover the request's own
+/// namespace.
 #[derive(Default)]
-struct Census {
-    rdma: Held,
-    ism: Held,
-    /// The bytes outside any ring, in every namespace that the asker may see.
+struct BufferTotals {
+    rdma: BufferUse,
+    ism: BufferUse,
+    /// The bytes outside any ring, in every namespace that the request may see.
     all_in_chunks: u64,
 }
 
-impl Census {
-    fn take(registry: &Registry, net: &Net) -> Self {
-        let mut census = Self::default();
+impl BufferTotals {
+    fn collect(registry: &Registry, net: &Net) -> Self {
+        let mut totals = Self::default();
         for (socket, _) in registry.sockets.walk(0) {
-            let connection = match socket.stage() {
-                Stage::Stream(connection) if may_see(net, socket.sock().namespace()) => connection,
-                _ => continue,
+            let Stage::Stream(connection) = socket.stage() else {
+                continue;
             };
+            let namespace = socket.sock().namespace();
+            if !may_see(net, namespace) {
+                continue;
+            }
             let buffers = connection.buffers();
-            let unread = if connection.is_local { buffers.held } else { 0 };
-            let in_chunks = buffers.queued.saturating_add(unread);
-            census.all_in_chunks = census.all_in_chunks.saturating_add(in_chunks.into());
+            totals.all_in_chunks = invariant::add(totals.all_in_chunks, buffers.in_chunks.into());
+            if namespace != net.cookie() {
+                continue;
+            }
             let held = match connection.mode {
-                _ if socket.sock().namespace() != net.cookie() => continue,
-                Mode::Rdma => &mut census.rdma,
-                _ => &mut census.ism,
+                Mode::Rdma => &mut totals.rdma,
+                Mode::Ism | Mode::Tcp => &mut totals.ism,
             };
-            held.rings = held.rings.saturating_add(buffers.held.into());
-            held.queued = held.queued.saturating_add(buffers.queued.into());
+            held.connections = invariant::add(held.connections, 1);
+            held.rings = invariant::add(held.rings, buffers.held.into());
+            held.queued = invariant::add(held.queued, buffers.queued.into());
         }
-        census
+        totals
     }
 }
 
-/// The attributes of one direction.
-struct Side {
+/// The netlink attributes for the counters of one direction.
+struct DirectionAttributes {
     pick: fn(&Usage) -> &Direction,
     bytes: u32,
     calls: u32,
@@ -67,8 +76,8 @@ struct Side {
     buffer_events: u32,
 }
 
-const SIDES: [Side; 2] = [
-    Side {
+const DIRECTIONS: [DirectionAttributes; 2] = [
+    DirectionAttributes {
         pick: |usage| &usage.sending,
         bytes: SMC_NLA_STATS_T_TX_BYTES,
         calls: SMC_NLA_STATS_T_TX_CNT,
@@ -76,7 +85,7 @@ const SIDES: [Side; 2] = [
         buffer_sizes: SMC_NLA_STATS_T_TX_RMB_SIZE,
         buffer_events: SMC_NLA_STATS_T_TX_RMB_STATS,
     },
-    Side {
+    DirectionAttributes {
         pick: |usage| &usage.receiving,
         bytes: SMC_NLA_STATS_T_RX_BYTES,
         calls: SMC_NLA_STATS_T_RX_CNT,
@@ -86,6 +95,7 @@ const SIDES: [Side; 2] = [
     },
 ];
 
+/// A function that selects one counter of a `T`.
 type Pick<T> = fn(&T) -> &Counter;
 
 #[rustfmt::skip]
@@ -111,26 +121,27 @@ const EVENTS: [(u32, Pick<Usage>); 8] = [
     (SMC_NLA_STATS_T_URG_DATA_CNT, |usage| &usage.urgent_calls),
 ];
 
+/// The writer of one transport's counters, summed over all CPUs.
 struct Report<'a> {
     counters: &'a PerCpu<Counters>,
     mode: Mode,
 }
 
 impl Report<'_> {
-    fn total(&self, side: &Side, pick: impl Fn(&Direction) -> &Counter) -> u64 {
+    fn total(&self, side: &DirectionAttributes, pick: impl Fn(&Direction) -> &Counter) -> u64 {
         self.counters
             .total(|counters| pick((side.pick)(counters.of(self.mode))))
     }
 
     fn histogram(
         &self,
-        side: &Side,
+        side: &DirectionAttributes,
         pick: fn(&Direction) -> &Histogram,
     ) -> [u64; Histogram::CLASSES] {
         core::array::from_fn(|class| self.total(side, |direction| pick(direction).class(class)))
     }
 
-    fn write_side(&self, message: &mut Message<'_>, side: &Side) -> Result {
+    fn write_direction(&self, message: &mut Message<'_>, side: &DirectionAttributes) -> Result {
         let calls = self.histogram(side, |direction| &direction.calls);
         let buffers = self.histogram(side, |direction| &direction.buffers);
         for (attribute, counts) in [(side.call_sizes, calls), (side.buffer_sizes, buffers)] {
@@ -145,7 +156,7 @@ impl Report<'_> {
                 .iter()
                 .try_for_each(|&(event, pick)| nest.put(event, self.total(side, pick)))
         })?;
-        let fruitless = self.total(side, |direction| &direction.fruitless_calls);
+        let fruitless = self.total(side, |direction| &direction.empty_calls);
         message.put(
             side.calls,
             calls.into_iter().fold(fruitless, u64::wrapping_add),
@@ -153,9 +164,9 @@ impl Report<'_> {
         message.put(side.bytes, self.total(side, |direction| &direction.bytes))
     }
 
-    fn write(&self, message: &mut Message<'_>, held: &Held) -> Result {
-        for side in &SIDES {
-            self.write_side(message, side)?;
+    fn write(&self, message: &mut Message<'_>, held: &BufferUse) -> Result {
+        for side in &DIRECTIONS {
+            self.write_direction(message, side)?;
         }
         for (event, pick) in EVENTS {
             let total = self.counters.total(|counters| pick(counters.of(self.mode)));
@@ -168,39 +179,65 @@ impl Report<'_> {
     }
 }
 
-pub fn usage(request: &Request<'_>, replies: &mut Replies) -> Result {
-    let registry = Registry::get().ok_or(ENODEV)?;
-    let namespace = request.net().get::<Namespace>().ok_or(ENODEV)?;
-    let (counters, census) = (
-        &namespace.stats.counters,
-        Census::take(&registry, request.net()),
-    );
-    let (in_use, cached) = registry.ring_memory(|owner| may_see(request.net(), owner))?;
-    replies.add(|message| {
-        message.nest(SMC_GEN_STATS, |stats| {
-            for (attribute, mode, held) in [
-                (SMC_NLA_STATS_SMCD_TECH, Mode::Ism, &census.ism),
-                (SMC_NLA_STATS_SMCR_TECH, Mode::Rdma, &census.rdma),
-            ] {
-                stats.nest(attribute, |nest| {
-                    Report { counters, mode }.write(nest, held)
-                })?;
-            }
-            let failed = |role| counters.total(|counters| counters.failed_handshakes.of(role));
-            stats.put(SMC_NLA_STATS_CLNT_HS_ERR_CNT, failed(Role::Client))?;
-            stats.put(SMC_NLA_STATS_SRV_HS_ERR_CNT, failed(Role::Server))
+/// Writes the counters of each transport, and those of failed handshakes.
+fn write_counters(
+    message: &mut Message<'_>,
+    counters: &PerCpu<Counters>,
+    totals: &BufferTotals,
+) -> Result {
+    for (attribute, mode, held) in [
+        (SMC_NLA_STATS_SMCD_TECH, Mode::Ism, &totals.ism),
+        (SMC_NLA_STATS_SMCR_TECH, Mode::Rdma, &totals.rdma),
+    ] {
+        message.nest(attribute, |nest| {
+            Report { counters, mode }.write(nest, held)
         })?;
-        message.nest(SMC_RS_GEN_MEMORY, |memory| {
-            memory.put(
-                SMC_RS_NLA_MEMORY_IN_USE,
-                in_use.saturating_add(census.all_in_chunks),
-            )?;
-            memory.put(SMC_RS_NLA_MEMORY_CACHED, cached)
+    }
+    let failed = |role| counters.total(|counters| counters.failed_handshakes.of(role));
+    message.put(SMC_NLA_STATS_CLNT_HS_ERR_CNT, failed(Role::Client))?;
+    message.put(SMC_NLA_STATS_SRV_HS_ERR_CNT, failed(Role::Server))
+}
+
+/// Writes a nest for each reason that has a count.
+fn write_ended(message: &mut Message<'_>, attribute: u32, counts: &ByReason) -> Result {
+    counts.iter().try_for_each(|(reason, count)| {
+        message.nest(attribute, |nest| {
+            nest.put(SMC_RS_NLA_ENDED_REASON, reason.0)?;
+            nest.put(SMC_RS_NLA_ENDED_COUNT, count)
         })
     })
 }
 
-/// A message for each role and reason. The first also has the totals.
+/// Reports the namespace's counters, and the memory in use.
+pub fn usage(request: &Request<'_>, replies: &mut Replies) -> Result {
+    let registry = Registry::get().ok_or(ENODEV)?;
+    let namespace = request.net().get::<Namespace>().ok_or(ENODEV)?;
+    let counters = &namespace.stats.counters;
+    let totals = BufferTotals::collect(&registry, request.net());
+    let (in_use, cached) = registry.ring_memory(|owner| may_see(request.net(), owner))?;
+    replies.add(|message| {
+        message.nest(SMC_GEN_STATS, |nest| {
+            write_counters(nest, counters, &totals)
+        })?;
+        message.nest(SMC_RS_GEN_MEMORY, |memory| {
+            memory.put(
+                SMC_RS_NLA_MEMORY_IN_USE,
+                invariant::add(in_use, totals.all_in_chunks),
+            )?;
+            memory.put(SMC_RS_NLA_MEMORY_CACHED, cached)?;
+            memory.put(SMC_RS_NLA_MEMORY_LIMIT, budget::LIMIT.load(Relaxed) as u64)
+        })?;
+        message.nest(SMC_RS_GEN_OPEN, |open| {
+            open.put(SMC_RS_NLA_OPEN_SMCR, totals.rdma.connections)?;
+            open.put(SMC_RS_NLA_OPEN_SMCD, totals.ism.connections)
+        })?;
+        write_ended(message, SMC_RS_GEN_RETURNED, &namespace.stats.returns)?;
+        write_ended(message, SMC_RS_GEN_ABORTED, &namespace.stats.aborts)
+    })
+}
+
+/// Reports the fallbacks, in one message for each role and reason. The first message also has the
+/// totals.
 pub fn fallbacks(request: &Request<'_>, replies: &mut Replies) -> Result {
     let namespace = request.net().get::<Namespace>().ok_or(ENODEV)?;
     let counts = |role| namespace.stats.fallbacks.of(role).iter();

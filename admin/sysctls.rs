@@ -7,18 +7,24 @@ use crate::{
     core::Namespace,
     sys::{
         memory,
-        net::{Key, Net, PerNet},
-        Sysctl::{self, Any, Flag, Gauge, Size, Within},
+        net::{Key, KeyStorage, Net, PerNet},
+        Sysctl::{self, Any, Flag, Gauge, Optional, Size, Within},
         Sysctls,
     },
 };
 use core::ops::RangeInclusive;
 use kernel::{prelude::*, sync::Arc};
 
+/// The values of `rmem` and `wmem`.
 const BUFFER: RangeInclusive<i32> = 16 << 10..=i32::MAX / 2;
+/// What `rmem` and `wmem` show while they are unset. It is the C module's default.
+const UNSET_BUFFER: i32 = 64 << 10;
+/// The values of the limits on work requests.
 const REQUESTS: RangeInclusive<i32> = 2..=2048;
+/// The values of a time in seconds, whose milliseconds must fit an `i32`.
 const SECONDS: RangeInclusive<i32> = 0..=i32::MAX / 1000;
 
+/// Returns the files that every namespace has.
 #[rustfmt::skip]
 fn files(namespace: &Namespace) -> [(&'static CStr, Sysctl<'_>); 11] {
     let values = &namespace.tunables;
@@ -26,8 +32,8 @@ fn files(namespace: &Namespace) -> [(&'static CStr, Sysctl<'_>); 11] {
         (c"autocorking_size", Any(&values.autocorking_size)),
         (c"ece_mask", Any(&values.ece_mask)),
         (c"limit_smc_hs", Flag(&values.limit_smc_hs)),
-        (c"rmem", Within(&values.rmem, BUFFER)),
-        (c"wmem", Within(&values.wmem, BUFFER)),
+        (c"rmem", Optional(&values.rmem, BUFFER, UNSET_BUFFER)),
+        (c"wmem", Optional(&values.wmem, BUFFER, UNSET_BUFFER)),
         (c"smcr_buf_type", Within(&values.smcr_buf_type, 0..=2)),
         (c"smcr_max_conns_per_lgr", Within(&values.smcr_max_conns_per_lgr, 16..=255)),
         (c"smcr_max_links_per_lgr", Within(&values.smcr_max_links_per_lgr, 1..=2)),
@@ -37,7 +43,7 @@ fn files(namespace: &Namespace) -> [(&'static CStr, Sysctl<'_>); 11] {
     ]
 }
 
-/// Only the first namespace has these.
+/// Returns the files that only the initial namespace has.
 fn host_files(_: &Namespace) -> [(&'static CStr, Sysctl<'_>); 2] {
     [
         (c"max_memory", Size(&budget::LIMIT)),
@@ -45,17 +51,18 @@ fn host_files(_: &Namespace) -> [(&'static CStr, Sysctl<'_>); 2] {
     ]
 }
 
+/// A namespace's registration of `/proc/sys/net/smc`.
 pub struct Directory {
-    /// A namespace that was on its way out when the module was loaded has none.
+    /// A namespace that was being destroyed when the module was loaded has no files.
     _files: Option<Sysctls<Namespace>>,
     _host_files: Option<Sysctls<Namespace>>,
 }
 
 impl PerNet for Directory {
-    fn key() -> &'static Key<Self> {
-        static KEY: Key<Directory> = Key::new();
-        &KEY
-    }
+    const KEY: Key<Self> = {
+        static STORAGE: KeyStorage<Directory> = KeyStorage::new();
+        Key::new(&STORAGE)
+    };
 
     fn new(net: &Net) -> Result<Arc<Self>> {
         let register = |namespace| Sysctls::new(net, c"net/smc", namespace, files);

@@ -12,10 +12,11 @@ use crate::{
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
 
-/// The latest that we speak.
+/// The latest version and release of the protocol that the module supports.
 const VERSION: u8 = 2;
 const RELEASE: u8 = 1;
 
+/// Returns a bit for each optional part of the kernel that the module uses.
 fn kernel_parts() -> u32 {
     let bit_if = |is_used: bool, bit: u32| if is_used { bit } else { 0 };
     bit_if(sys::HAS_INFINIBAND, SMC_RS_KERNEL_INFINIBAND)
@@ -23,6 +24,7 @@ fn kernel_parts() -> u32 {
         | bit_if(!sys::net::smc_option_is_ours(), SMC_RS_KERNEL_SMC_OPTION)
 }
 
+/// Reports the protocol's version, the host's name and the system EID.
 pub fn info(_: &Request<'_>, replies: &mut Replies) -> Result {
     let registry = Registry::get().ok_or(ENODEV)?;
     let has_ism_v2 =
@@ -43,12 +45,14 @@ pub fn info(_: &Request<'_>, replies: &mut Replies) -> Result {
     })
 }
 
+/// Reports the namespace's `limit_smc_hs`.
 pub fn handshake_limit(request: &Request<'_>, replies: &mut Replies) -> Result {
     let namespace = request.net().get::<Namespace>().ok_or(ENODEV)?;
     let is_on = namespace.tunables.limit_smc_hs.load(Relaxed);
     replies.add(|message| message.put(SMC_NLA_HS_LIMITATION_ENABLED, is_on))
 }
 
+/// Sets the namespace's `limit_smc_hs`.
 pub fn set_handshake_limit<const ON: bool>(request: &Request<'_>, _: &mut Replies) -> Result {
     let namespace = request.net().get::<Namespace>().ok_or(ENODEV)?;
     namespace.tunables.limit_smc_hs.store(ON, Relaxed);

@@ -1,22 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Our extension of SMC-R's format: one send holds the messages of several connections, and behind
-//! each the last bytes that it reports, in place of an RDMA write.
+//! Bundles, our extension of SMC-R's format.
+//!
+//! One send holds the CDC messages of several connections. Each message may be followed by the last
+//! bytes that it reports, which then need no RDMA write.
 
 use super::{BadBundle, Flow, Packet, Span};
 
-/// Where a message says how many bytes follow it.
+/// The offset of the reserved field in which a message says how many bytes follow it.
 const CARRIED_AT: usize = 26;
 
 /// A message, with the bytes that end at its producer cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Record<'a> {
+    /// The CDC message.
     pub packet: Packet,
+    /// The carried bytes, which may be none.
     pub bytes: &'a [u8],
 }
 
 impl<'a> Record<'a> {
-    /// The start of a record with `carried` bytes.
+    /// Encodes the start of a record that has `carried` bytes of data.
     #[inline]
     pub fn head(packet: &Packet, carried: u16) -> [u8; Packet::SIZE] {
         let mut head = packet.encode();
@@ -24,10 +28,10 @@ impl<'a> Record<'a> {
         head
     }
 
-    /// The bytes that are new to `flow`, and their place in its ring.
+    /// Returns the bytes that are new to `flow`, and their place in its ring.
     ///
-    /// That place is always free, so they can go there at once, whatever becomes of the message: a
-    /// failover may hold it back, and a later one then stands for it.
+    /// That place is always free, so the caller can copy them at once, whatever becomes of the
+    /// message. A failover may hold the message back, and a later one then replaces it.
     #[inline]
     pub fn place(&self, flow: &Flow) -> Option<(Span, &'a [u8])> {
         if self.bytes.is_empty() || flow.is_broken() || flow.peer_is_final() {
@@ -38,18 +42,19 @@ impl<'a> Record<'a> {
         let known = self.bytes.len().saturating_sub(new as usize);
         let bytes = self.bytes.get(known..)?;
         let len = bytes.len() as u32;
-        Some((inbound.coming(new.wrapping_sub(len), len), bytes))
+        Some((inbound.span_ahead(new.wrapping_sub(len), len), bytes))
     }
 }
 
-/// The records of one send. A plain CDC message is a bundle of one.
+/// An iterator over the records of one send, which ends after an error. A plain CDC message is a
+/// bundle of one.
 pub struct Bundle<'a> {
     rest: &'a [u8],
     is_plain: bool,
 }
 
 impl<'a> Bundle<'a> {
-    /// `None` if the send doesn't start with a CDC message.
+    /// Returns `None` if the send doesn't start with a CDC message.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         Packet::parse(bytes.first_chunk()?)?;
@@ -64,9 +69,10 @@ impl<'a> Bundle<'a> {
     fn take(&mut self) -> Option<Record<'a>> {
         let (head, rest) = core::mem::take(&mut self.rest).split_first_chunk()?;
         let packet = Packet::parse(head)?;
-        let carried = match self.is_plain {
-            true => 0,
-            false => u16::from_be_bytes([head[CARRIED_AT], head[CARRIED_AT + 1]]),
+        let carried = if self.is_plain {
+            0
+        } else {
+            u16::from_be_bytes([head[CARRIED_AT], head[CARRIED_AT + 1]])
         };
         let (bytes, rest) = rest.split_at_checked(carried.into())?;
         self.rest = rest;
@@ -74,7 +80,6 @@ impl<'a> Bundle<'a> {
     }
 }
 
-/// Nothing follows an error.
 impl<'a> Iterator for Bundle<'a> {
     type Item = Result<Record<'a>, BadBundle>;
 

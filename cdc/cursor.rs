@@ -1,25 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Places in a ring.
+//! Cursors, and the parts of a ring that lie between them (RFC 7609, section 4.3).
 
 use super::BadCursor;
 
-/// A place as the wire has it: an offset, and how often the ring has wrapped.
+/// A cursor as a CDC message has it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cursor {
+    /// How often the cursor has wrapped.
     pub wrap: u16,
+    /// The offset in bytes since the last wrap.
     pub count: u32,
 }
 
-/// A checked cursor, with the number of bytes that came before it.
+/// A validated cursor, with its offset in the stream.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Position {
+    /// The number of bytes in the stream before the cursor.
     pub total: u64,
     pub cursor: Cursor,
 }
 
 impl Position {
-    /// `len` is at most `size`.
+    /// Returns the position `len` bytes later. Cursors wrap at `size`, which `len` must not exceed.
     #[inline]
     pub fn advanced(self, len: u32, size: u32) -> Self {
         let Cursor { wrap, count } = self.cursor;
@@ -37,7 +40,7 @@ impl Position {
         }
     }
 
-    /// `len` is at most `size`, and no more than the bytes that came before.
+    /// Returns the position `len` bytes earlier. `len` must exceed neither `size` nor `total`.
     pub fn rewound(self, len: u32, size: u32) -> Self {
         let Cursor { wrap, count } = self.cursor;
         let cursor = match count.checked_sub(len) {
@@ -51,7 +54,7 @@ impl Position {
         Self { total, cursor }
     }
 
-    /// How far ahead the peer's `cursor` is, which may be no more than `most`.
+    /// Returns how far ahead the peer's `cursor` is, or an error if that is more than `most`.
     #[inline]
     pub fn distance_to(self, cursor: Cursor, size: u32, most: u32) -> Result<u32, BadCursor> {
         let from = self.cursor;
@@ -67,13 +70,13 @@ impl Position {
             .ok_or(BadCursor)
     }
 
-    /// The bytes since `earlier`, which is in the same ring.
+    /// Returns the number of bytes since `earlier`, which is a position in the same stream.
     #[inline]
     pub fn since(self, earlier: Self) -> u32 {
         self.total.wrapping_sub(earlier.total) as u32
     }
 
-    /// The cursor as it would be if laps were of `size` bytes.
+    /// Returns the cursor that this position would have if cursors wrapped at `size`.
     pub fn in_ring(self, size: u32) -> Cursor {
         Cursor {
             wrap: self.total.checked_div(size.into()).unwrap_or(0) as u16,
@@ -81,9 +84,10 @@ impl Position {
         }
     }
 
+    /// Returns the `len` bytes that start here, in a ring of `size` bytes.
     #[inline]
     pub fn span(self, len: u32, size: u32) -> Span {
-        // Only an elastic ring is shorter than a lap, and its size is a power of two.
+        // Only an elastic ring is smaller than the wrap size, and its size is a power of two.
         let offset = match self.cursor.count {
             count if count < size => count,
             count => count & size.wrapping_sub(1),
@@ -96,16 +100,20 @@ impl Position {
     }
 }
 
-/// Consecutive bytes of a ring.
+/// Consecutive bytes of a ring, which may wrap around its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
+    /// The offset of the first byte in the ring.
     pub offset: u32,
+    /// The number of bytes.
     pub len: u32,
+    /// How many of the bytes lie before the ring's end.
     pub before_wrap: u32,
 }
 
 impl Span {
-    /// Its two `(offset, len)` pieces in memory where the ring starts at `base`. Either may be empty.
+    /// Returns the span's two `(offset, len)` pieces, in memory where the ring starts at `base`.
+    /// Either may be empty.
     #[inline]
     pub fn pieces(self, base: u32) -> [(u32, u32); 2] {
         let wrapped = self.len.saturating_sub(self.before_wrap);

@@ -1,55 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A CDC message and its two formats.
+//! A CDC message, and its formats on SMC-R and SMC-D.
 
 use super::cursor::Cursor;
 
 const TYPE: u8 = 0xfe;
 
-/// The producer's flag byte above the connection's.
+/// The flags of a message. The high byte has the producer's flags, and the low byte the
+/// connection's state.
 pub mod flag {
+    /// The sender has filled the receiver's ring.
     pub const WRITE_BLOCKED: u16 = 0x8000;
+    /// The sender has urgent data, which may not be in the ring yet.
     pub const URGENT_PENDING: u16 = 0x4000;
     /// The last byte produced is urgent.
     pub const URGENT_PRESENT: u16 = 0x2000;
+    /// The sender asks for the receiver's consumer cursor.
     pub const UPDATE_REQUESTED: u16 = 0x1000;
+    /// The sender has moved to this link. Only the sequence number and the alert token count.
     pub const FAILOVER_VALIDATION: u16 = 0x0800;
-    /// Ours, in a reserved bit, and only if agreed: echoes the peer's `URGENT_PRESENT`.
+    /// Together with `CLOSED`, the sender has not closed the connection but returns it to TCP. This
+    /// is our extension, in a reserved bit.
+    pub const RETURNING: u16 = 0x0200;
+    /// Echoes the peer's `URGENT_PRESENT`. This is our extension, in a reserved bit, and is used
+    /// only if both ends have agreed.
     pub const URGENT_SEEN: u16 = 0x0100;
+    /// The sender has ended its stream.
     pub const DONE_WRITING: u16 = 0x0080;
+    /// The sender has closed the connection, and won't write to the receiver's ring again.
     pub const CLOSED: u16 = 0x0040;
+    /// The sender has reset the connection.
     pub const ABORTED: u16 = 0x0020;
 }
 
+/// The contents of a CDC message, in either format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Message {
+    /// How far the sender has written in the receiver's ring.
     pub producer: Cursor,
+    /// How far the sender has read in its own ring.
     pub consumer: Cursor,
+    /// A set of the bits in [`flag`].
     pub flags: u16,
-    /// Ours, in reserved bytes of SMC-R's format, and only if agreed: an offer of another ring, and
-    /// the answer to one.
+    /// An offer of another ring, and the answer to one. This is our extension, in reserved bytes of
+    /// SMC-R's format, and is used only if both ends have agreed.
     pub resize: u64,
 }
 
 impl Message {
+    /// Whether any of `flags` is set.
     #[inline]
     pub fn has(&self, flags: u16) -> bool {
         self.flags & flags != 0
     }
 }
 
-/// SMC-R's format: a send on the link, in network order.
+/// SMC-R's format, which is a send on the link, in network order (RFC 7609, appendix A.4).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Packet {
+    /// The message's number among those of its connection and direction.
     pub sequence: u16,
-    /// The receiver's name for the connection.
+    /// The alert token, by which the receiver finds the connection.
     pub token: u32,
+    /// The cursors and the flags.
     pub message: Message,
 }
 
 impl Packet {
+    /// The length on the wire.
     pub const SIZE: usize = 44;
 
+    /// Returns `None` unless `bytes` has the type and the length of a CDC message.
     #[inline]
     pub fn parse(bytes: &[u8; Self::SIZE]) -> Option<Self> {
         let [TYPE, 44, s0, s1, t0, t1, t2, t3, rest @ ..] = *bytes else {
@@ -74,11 +95,13 @@ impl Packet {
         })
     }
 
+    /// Returns the bytes to send.
     #[inline]
     pub fn encode(&self) -> [u8; Self::SIZE] {
         let cursor = |at: Cursor| ((u64::from(at.wrap) << 32) | u64::from(at.count)).to_be_bytes();
         let mut bytes = [0; Self::SIZE];
-        (bytes[0], bytes[1]) = (TYPE, Self::SIZE as u8);
+        bytes[0] = TYPE;
+        bytes[1] = Self::SIZE as u8;
         bytes[2..4].copy_from_slice(&self.sequence.to_be_bytes());
         bytes[4..8].copy_from_slice(&self.token.to_be_bytes());
         bytes[8..16].copy_from_slice(&cursor(self.message.producer));
@@ -89,15 +112,20 @@ impl Packet {
     }
 }
 
-/// SMC-D's format: four words before the ring, overwritten in place, in host order.
+/// SMC-D's format, which is four words before the ring. They are in host order, and each message
+/// overwrites the last.
 pub struct Header;
 
 impl Header {
+    /// The header's length in bytes.
     pub const SIZE: u32 = 32;
+    /// The offset of the producer cursor's word.
     pub const PRODUCER: u32 = 8;
-    /// Carries the flags too, so it is written last and read first.
+    /// The offset of the consumer cursor's word. It has the flags too, so it is written last and
+    /// read first.
     pub const CONSUMER: u32 = 16;
 
+    /// Returns the header's four words.
     #[inline]
     pub fn encode(message: &Message) -> [u64; 4] {
         let word = |at: Cursor, flags: u16| {
@@ -114,8 +142,9 @@ impl Header {
         ]
     }
 
-    /// For a mapped ring, whose reader is this module and may look between two stores. The producer's
-    /// word has the urgent flag too, so that the byte is never seen without it.
+    /// Encodes a header for a mapped ring, whose reader is this module and may look between two
+    /// stores. The producer's word has the urgent flag too, so that the urgent byte is never seen
+    /// without it.
     #[inline]
     pub fn encode_mapped(message: &Message) -> [u64; 4] {
         let [kind, producer, consumer, last] = Self::encode(message);
@@ -137,13 +166,14 @@ impl Header {
         };
         let (consumer, mut flags) = parts(load(Self::CONSUMER)?);
         let (mut producer, beside) = parts(load(Self::PRODUCER)?);
-        // The producer cursor marks the urgent byte if the flag stands both before and after it is read.
+        // The producer cursor marks the urgent byte if the flag is set both before and after the
+        // cursor is read.
         let (_, after) = parts(load(Self::CONSUMER)?);
         if (flags | beside | after) & flag::URGENT_PRESENT != 0 {
             if (beside | after) & flag::URGENT_PRESENT == 0 {
                 flags &= !flag::URGENT_PRESENT;
             } else if flags & flag::URGENT_PRESENT == 0 {
-                // It has just been raised, and the cursor now waits for us.
+                // The flag has just been raised, so the cursor stays where it is until we answer.
                 (producer, _) = parts(load(Self::PRODUCER)?);
                 flags |= flag::URGENT_PENDING | flag::URGENT_PRESENT;
             }

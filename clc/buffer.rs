@@ -5,17 +5,17 @@
 use super::{IsmId, Port};
 use crate::wire::{PeerId, Reader, Writer};
 
-/// A buffer element's size: 16 KiB times a power of two, up to 512 MiB.
+/// The size of an RMBE or a DMBE: 16 KiB times a power of two, up to 512 MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BufferSize(u8);
 
 impl BufferSize {
-    /// The largest that RFC 7609 defines, 512 KiB.
+    /// The largest size that RFC 7609 defines, 512 KiB.
     pub const MAX_RDMA: BufferSize = BufferSize(5);
-    /// The largest that an ISM device takes, 1 MiB.
+    /// The largest size that an ISM device takes, 1 MiB.
     pub const MAX_ISM: BufferSize = BufferSize(6);
 
-    /// The smallest size that holds `bytes`, or else `max`.
+    /// Returns the smallest size that holds `bytes`, but no more than `max`.
     pub fn at_least(bytes: u32, max: BufferSize) -> BufferSize {
         (0..max.0)
             .map(BufferSize)
@@ -23,12 +23,12 @@ impl BufferSize {
             .unwrap_or(max)
     }
 
-    /// The size in bytes.
+    /// Returns the size in bytes.
     pub fn bytes(self) -> u32 {
         0x4000_u32.wrapping_shl(u32::from(self.0))
     }
 
-    /// Half this size, unless it is the smallest.
+    /// Returns half this size, or `None` if this is the smallest.
     pub fn smaller(self) -> Option<BufferSize> {
         self.0.checked_sub(1).map(BufferSize)
     }
@@ -42,19 +42,19 @@ impl BufferSize {
     }
 }
 
-/// A receive buffer, and the way to it.
+/// A receive buffer, and how the peer reaches it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Buffer {
-    /// For SMC-R.
+    /// An RMBE, for SMC-R.
     Rdma(RdmaBuffer),
-    /// For SMC-D.
+    /// A DMBE, for SMC-D.
     Ism(IsmBuffer),
 }
 
-/// An element of an RMB, and the sender's end of the link.
+/// An RMBE, and the sender's end of the link that reaches it (RFC 7609, appendix A.2.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RdmaBuffer {
-    /// The sender.
+    /// The sender's peer ID.
     pub peer_id: PeerId,
     /// The sender's port.
     pub port: Port,
@@ -64,20 +64,20 @@ pub struct RdmaBuffer {
     pub psn: u32,
     /// InfiniBand's code for the path MTU: 1 for 256 bytes to 5 for 4096.
     pub mtu: u8,
-    /// The RMB's remote key.
+    /// The RMB's rkey on this link.
     pub rkey: u32,
-    /// The RMB's address.
+    /// The RMB's virtual address on this link.
     pub address: u64,
-    /// The element's index in the RMB, from 1.
+    /// The RMBE's index in the RMB, counted from 1.
     pub element: u8,
-    /// Names the connection in CDC messages to the sender.
+    /// The alert token, which identifies the connection in CDC messages to the sender.
     pub token: u32,
-    /// The size of each element.
+    /// The size of each RMBE in the RMB.
     pub size: BufferSize,
 }
 
 impl RdmaBuffer {
-    /// Where the element starts, if it exists and all of it can be addressed.
+    /// Returns the RMBE's address, or `None` if its index is 0 or its end would overflow.
     pub fn element_address(&self) -> Option<u64> {
         let size = u64::from(self.size.bytes());
         let offset = size.checked_mul(u64::from(self.element.checked_sub(1)?))?;
@@ -128,18 +128,18 @@ impl RdmaBuffer {
     }
 }
 
-/// An element of a DMB.
+/// A DMBE: one element of a DMB, which is SMC-D's counterpart of an RMB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IsmBuffer {
     /// The sender's device.
     pub device: IsmId,
-    /// Names the DMB to the device.
+    /// The token that identifies the DMB to the device.
     pub token: u64,
-    /// The element's index in the DMB, from 0.
+    /// The DMBE's index in the DMB, counted from 0.
     pub element: u8,
-    /// The size of each element.
+    /// The size of each DMBE in the DMB.
     pub size: BufferSize,
-    /// The sender's name for the link group.
+    /// The sender's ID for the link group.
     pub link_id: u32,
 }
 

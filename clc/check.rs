@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whether an answer keeps to what was asked.
+//! Checks that an Accept keeps to the Proposal, and a Confirm to the Accept.
 
-use super::proposal::extension::V2Offer;
-use super::terms::MIN_CONNECTIONS;
-use super::{Buffer, Grant, IsmId, Proposal, Reason};
+use super::{
+    params::MIN_CONNECTIONS, proposal::extension::V2Offer, AcceptConfirm, Buffer, IsmId, Proposal,
+    Reason,
+};
 use crate::wire::Version;
 
 impl Proposal {
-    /// Which of the proposed ISM devices `accept` picked.
-    pub fn ism_device_for(&self, accept: &Grant) -> Option<IsmId> {
+    /// Returns the proposed ISM device that `accept` picked, if there is one.
+    pub fn ism_device_for(&self, accept: &AcceptConfirm) -> Option<IsmId> {
         let Buffer::Ism(buffer) = &accept.buffer else {
             return None;
         };
-        match accept.terms.version {
+        match accept.params.version {
             Version::V1 => self.v1_ism_device(),
             Version::V2 => self
                 .v2_ism_devices()
@@ -23,9 +24,9 @@ impl Proposal {
     }
 }
 
-/// The client's check that the server chose something that was proposed, and can be used.
-pub fn check_accept(proposal: &Proposal, accept: &Grant) -> Result<(), Reason> {
-    let offered = proposal.types(accept.terms.version);
+/// Checks, on the client, that the server chose something that was proposed and is usable.
+pub fn check_accept(proposal: &Proposal, accept: &AcceptConfirm) -> Result<(), Reason> {
+    let offered = proposal.types(accept.params.version);
     match accept.buffer {
         Buffer::Rdma(_) => require(offered.rdma, Reason::TYPE_MISMATCH)?,
         Buffer::Ism(_) => {
@@ -34,35 +35,38 @@ pub fn check_accept(proposal: &Proposal, accept: &Grant) -> Result<(), Reason> {
             require(device.is_some(), Reason::NO_ISM_V2_DEVICE)?;
         }
     }
-    if let (Version::V2, Some(v2)) = (accept.terms.version, &proposal.v2) {
-        check_v2_terms(v2, accept)?;
+    if let (Version::V2, Some(v2)) = (accept.params.version, &proposal.v2) {
+        check_v2_params(v2, accept)?;
     }
     check_buffer(&accept.buffer)
 }
 
-fn check_v2_terms(v2: &V2Offer, Grant { terms, buffer }: &Grant) -> Result<(), Reason> {
+fn check_v2_params(
+    v2: &V2Offer,
+    AcceptConfirm { params, buffer }: &AcceptConfirm,
+) -> Result<(), Reason> {
     let (rdma, system_eid) = match buffer {
         Buffer::Rdma(_) => (v2.rdma, None),
         Buffer::Ism(_) => (None, v2.ism.as_ref().and_then(|ism| ism.system_eid)),
     };
-    let eid_was_offered = v2.user_eids.contains(&terms.eid) || system_eid == Some(terms.eid);
+    let eid_was_offered = v2.user_eids.contains(&params.eid) || system_eid == Some(params.eid);
     require(eid_was_offered, Reason::NO_COMMON_EID)?;
-    require(terms.release <= v2.release, Reason::RELEASE)?;
-    if let Some(offer) = rdma.filter(|_| terms.first_contact && terms.release > 0) {
+    require(params.release <= v2.release, Reason::RELEASE)?;
+    if let Some(offer) = rdma.filter(|_| params.first_contact && params.release > 0) {
         let connections = MIN_CONNECTIONS..=offer.max_connections;
         require(
-            connections.contains(&terms.max_connections),
+            connections.contains(&params.max_connections),
             Reason::MAX_CONNECTIONS,
         )?;
         let links = 1..=offer.max_links;
-        require(links.contains(&terms.max_links), Reason::MAX_LINKS)?;
+        require(links.contains(&params.max_links), Reason::MAX_LINKS)?;
     }
     Ok(())
 }
 
-/// The server's check that the client repeated the Accept's terms, and gave a usable buffer.
-pub fn check_confirm(accept: &Grant, confirm: &Grant) -> Result<(), Reason> {
-    let (ours, theirs) = (&accept.terms, &confirm.terms);
+/// Checks, on the server, that the Confirm repeats the Accept's parameters and has a usable buffer.
+pub fn check_confirm(accept: &AcceptConfirm, confirm: &AcceptConfirm) -> Result<(), Reason> {
+    let (ours, theirs) = (&accept.params, &confirm.params);
     require(ours.version == theirs.version, Reason::VERSION_MISMATCH)?;
     let v2 = ours.version == Version::V2;
     let rdma = match (&accept.buffer, &confirm.buffer) {
@@ -80,7 +84,7 @@ pub fn check_confirm(accept: &Grant, confirm: &Grant) -> Result<(), Reason> {
         require(same_contact, Reason::OUT_OF_SYNC)?;
         require(ours.eid == theirs.eid, Reason::NO_COMMON_EID)?;
     }
-    if ours.have_extension() {
+    if ours.has_extension() {
         require(ours.release == theirs.release, Reason::RELEASE)?;
         if rdma && ours.release > 0 {
             let same_connections = ours.max_connections == theirs.max_connections;
@@ -107,5 +111,9 @@ fn check_buffer(buffer: &Buffer) -> Result<(), Reason> {
 }
 
 fn require(condition: bool, otherwise: Reason) -> Result<(), Reason> {
-    condition.then_some(()).ok_or(otherwise)
+    if condition {
+        Ok(())
+    } else {
+        Err(otherwise)
+    }
 }

@@ -1,51 +1,59 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The server's step: which of a Proposal's offers it can take up.
+//! The server's choice among a Proposal's offers (RFC 7609, section 3.5.1.2).
 
-use super::proposal::extension::{IsmOffer, RdmaOffer, V2Offer};
-use super::proposal::V1Offer;
-use super::terms::{FEATURES, MAX_LINKS, MIN_CONNECTIONS, RELEASE};
-use super::{Eid, Eids, IsmId, Options, Port, Proposal, Reason, Subnets, Terms};
+use super::{
+    params::{FEATURES, MAX_LINKS, MIN_CONNECTIONS, RELEASE},
+    proposal::{
+        extension::{IsmOffer, RdmaOffer, V2Offer},
+        V1Offer,
+    },
+    Eid, Eids, GroupParams, IsmId, Options, Port, Proposal, Reason, Subnets,
+};
 use crate::wire::{Gid, List, PeerId, Version};
 
-/// What a server knows of itself, as seen from one TCP connection.
+/// What [`choose`] needs to know about the server, as seen from one TCP connection.
 pub trait Host {
-    /// This host's EIDs.
+    /// Returns this host's EIDs.
     fn eids(&self) -> &Eids;
-    /// The extensions that may be accepted.
+    /// Returns the extensions that may be accepted.
     fn options(&self) -> Options;
     /// Whether the connection's interface is in one of the client's networks.
     fn in_subnets(&self, subnets: &Subnets) -> bool;
-    /// A device of ours that reaches `peer`, whose fabric may be 0 in version 1.
+    /// Returns a local device that reaches `peer`. In version 1 the peer's fabric may be 0.
     fn ism_device_reaching(&self, peer: &IsmId, version: Version) -> Option<IsmId>;
-    /// Whether a RoCE port of ours can talk to `peer` in `version`.
+    /// Whether a local RoCE port can reach `peer` in `version`.
     fn has_rdma_port(&self, version: Version, peer: &Gid) -> bool;
+    /// Returns why this connection may not use the host's RoCE ports, if it may not.
+    fn rdma_denied_reason(&self) -> Option<Reason> {
+        None
+    }
 }
 
-/// One way to carry the connection.
+/// A transport and a version that could carry the connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Choice {
-    /// The Accept's terms. The caller sets `first_contact`, `direct` and `host_name`.
-    pub terms: Terms,
-    /// The devices.
+    /// The Accept's parameters. The caller sets `first_contact`, `direct` and `host_name`.
+    pub params: GroupParams,
+    /// The devices at the two ends.
     pub path: Path,
 }
 
 /// The devices that a connection would use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
-    /// SMC-D.
+    /// The connection would use SMC-D.
     Ism {
         /// Our device.
         local: IsmId,
         /// The client's device.
         peer: IsmId,
     },
-    /// SMC-R.
+    /// The connection would use SMC-R.
     Rdma {
-        /// The client. It may be zero in version 2, and only the Confirm then tells.
+        /// The client's peer ID. Version 2 may leave it zero until the Confirm.
         peer_id: PeerId,
-        /// The client's port. Its MAC may be zero in the same way.
+        /// The client's port. Version 2 may leave its MAC zero until the Confirm.
         peer: Port,
     },
 }
@@ -59,7 +67,10 @@ impl Default for Path {
     }
 }
 
-/// The usable offers, SMC-D before SMC-R and version 2 before 1, or why there is none.
+/// Returns the usable offers, or the reason why there is none.
+///
+/// SMC-D comes before SMC-R, and version 2 before version 1.
+#[inline(never)] // Its frame must not be on the stack during the other steps.
 pub fn choose(proposal: &Proposal, host: &impl Host) -> Result<List<Choice, 4>, Reason> {
     let mut choices = List::default();
     let mut consider =
@@ -72,8 +83,14 @@ pub fn choose(proposal: &Proposal, host: &impl Host) -> Result<List<Choice, 4>, 
     let rdma_v1 = consider(v1.and_then(|v1| Some(rdma_v1(proposal, v1, v1.rdma?, host))));
 
     if choices.is_empty() {
-        // Every host offers its loopback to every other, so SMC-D's failure says the least.
-        let reason = rdma_v2.or(rdma_v1).or(ism_v2).or(ism_v1);
+        // Every host offers its loopback device to every other, so SMC-D's failure is the least
+        // informative.
+        let reason = host
+            .rdma_denied_reason()
+            .or(rdma_v2)
+            .or(rdma_v1)
+            .or(ism_v2)
+            .or(ism_v1);
         return Err(reason.unwrap_or(Reason::PEER_NOT_SMC));
     }
     Ok(choices)
@@ -93,14 +110,14 @@ fn ism_v2(
         Some(eid) if Some(eid) == host.eids().system => eid,
         _ => common_user_eid(v2, host)?,
     };
-    let terms = v2_terms(v2, eid, common_options(proposal, host, Options::FOR_ISM));
-    Ok(Choice { terms, path })
+    let params = v2_params(v2, eid, common_options(proposal, host, Options::FOR_ISM));
+    Ok(Choice { params, path })
 }
 
 fn ism_v1(v1: &V1Offer, peer: IsmId, host: &impl Host) -> Result<Choice, Reason> {
-    let terms = v1_terms(v1, host)?;
+    let params = v1_params(v1, host)?;
     let path = ism_path(peer, Version::V1, host).ok_or(Reason::NO_ISM_DEVICE)?;
-    Ok(Choice { terms, path })
+    Ok(Choice { params, path })
 }
 
 fn rdma_v2(
@@ -111,18 +128,18 @@ fn rdma_v2(
 ) -> Result<Choice, Reason> {
     let path = rdma_path(proposal, offer.gid, Version::V2, host)?;
     let options = common_options(proposal, host, Options::FOR_RDMA);
-    let mut terms = v2_terms(v2, common_user_eid(v2, host)?, options);
-    if terms.release > 0 {
+    let mut params = v2_params(v2, common_user_eid(v2, host)?, options);
+    if params.release > 0 {
         if offer.max_connections < MIN_CONNECTIONS {
             return Err(Reason::MAX_CONNECTIONS);
         }
         if offer.max_links == 0 {
             return Err(Reason::MAX_LINKS);
         }
-        terms.max_connections = offer.max_connections;
-        terms.max_links = offer.max_links.min(MAX_LINKS);
+        params.max_connections = offer.max_connections;
+        params.max_links = offer.max_links.min(MAX_LINKS);
     }
-    Ok(Choice { terms, path })
+    Ok(Choice { params, path })
 }
 
 fn rdma_v1(
@@ -131,9 +148,9 @@ fn rdma_v1(
     gid: Gid,
     host: &impl Host,
 ) -> Result<Choice, Reason> {
-    let terms = v1_terms(v1, host)?;
+    let params = v1_params(v1, host)?;
     let path = rdma_path(proposal, gid, Version::V1, host)?;
-    Ok(Choice { terms, path })
+    Ok(Choice { params, path })
 }
 
 fn ism_path(peer: IsmId, version: Version, host: &impl Host) -> Option<Path> {
@@ -167,20 +184,20 @@ fn common_options(proposal: &Proposal, host: &impl Host, useful: Options) -> Opt
     proposal.options.and(host.options()).and(useful)
 }
 
-fn v1_terms(v1: &V1Offer, host: &impl Host) -> Result<Terms, Reason> {
+fn v1_params(v1: &V1Offer, host: &impl Host) -> Result<GroupParams, Reason> {
     host.in_subnets(&v1.subnets)
-        .then(Terms::default)
+        .then(GroupParams::default)
         .ok_or(Reason::DIFFERENT_SUBNET)
 }
 
-fn v2_terms(v2: &V2Offer, eid: Eid, options: Options) -> Terms {
+fn v2_params(v2: &V2Offer, eid: Eid, options: Options) -> GroupParams {
     let release = v2.release.min(RELEASE);
-    Terms {
+    GroupParams {
         version: Version::V2,
         eid,
         release,
         features: if release > 0 { FEATURES } else { 0 },
         options: if release > 0 { options } else { Options::NONE },
-        ..Terms::default()
+        ..GroupParams::default()
     }
 }

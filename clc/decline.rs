@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The Decline, after which both sides use plain TCP.
+//! The Decline, after which both sides use plain TCP (RFC 7609, appendices A.2.5 and C.1).
 
 use super::header::{Header, Kind, SMCD, SMCR};
 use super::{Frame, Reason, OS_LINUX};
@@ -11,18 +11,19 @@ const OUT_OF_SYNC: u8 = 0x08;
 /// A refusal to use SMC for this connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decline {
-    /// Decides the message's length, so it must be one that the peer knows.
+    /// The version decides the message's length, so it must be one that the peer knows.
     pub version: Version,
-    /// The sender; may be zero.
+    /// The sender's peer ID, which may be zero.
     pub peer_id: PeerId,
     /// The sender's reason.
     pub diagnosis: Reason,
-    /// The sender doesn't know the link group that was named, so the receiver must end it.
+    /// The sender doesn't know the link group that was named, so the receiver must end that group
+    /// (RFC 7609, appendix C.4).
     pub out_of_sync: bool,
 }
 
 impl Decline {
-    /// A Decline for `reason`.
+    /// Creates a Decline for `reason`.
     pub fn new(version: Version, peer_id: PeerId, reason: Reason) -> Decline {
         Decline {
             version,
@@ -41,7 +42,7 @@ impl Decline {
             })
     }
 
-    /// Puts the message in `frame`.
+    /// Encodes the message into `frame`.
     pub fn encode(&self, frame: &mut Frame) {
         let header = Header {
             kind: Kind::Decline,
@@ -55,7 +56,7 @@ impl Decline {
                 Version::V1 => writer.zeros(4),
                 Version::V2 => {
                     writer.u8(OS_LINUX << 4);
-                    // Reserved, then an optional diagnosis for each type and version.
+                    // Three reserved bytes precede an optional diagnosis for each type and version.
                     writer.zeros(3 + 4 * 4);
                 }
             }

@@ -4,32 +4,34 @@
 
 use crate::wire::{Reader, Writer};
 
-/// A locally administered OUI, so that it can't be a real vendor's.
+/// Our vendor ID. It is a locally administered OUI, so it can't be a real vendor's.
 pub const VENDOR_ID: u32 = 0x02_5253;
-/// Stands for the OUI in an Accept or a Confirm, which have no room for it.
+/// Replaces the OUI in an Accept or a Confirm, which have no room for it.
 const TAG: u16 = 0x5253;
 
-/// A set of extensions. A peer's may have bits that we don't know.
+/// A set of extensions. A peer's set may have bits that we don't know.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options(pub u16);
 
 impl Options {
-    /// Plain SMC.
+    /// The empty set, which means plain SMC.
     pub const NONE: Options = Options(0);
-    /// SMC-R: CONFIRM RKEY and DELETE RKEY are notices, for which nobody waits.
+    /// On SMC-R, CONFIRM RKEY and DELETE RKEY are notices, which get no reply.
     pub const KEY_NOTICES: Options = Options(1);
     /// A receiver echoes the urgent flag, so that the bytes behind it follow at once.
     pub const URGENT_ECHO: Options = Options(2);
-    /// SMC-R: one send holds several CDC messages, and the bytes of those that have few.
+    /// On SMC-R, one send holds several CDC messages, and the data of short writes.
     pub const BUNDLES: Options = Options(4);
-    /// SMC-R: a receiver may replace its ring while the stream runs.
+    /// Either end may return a connection to TCP.
+    pub const RETURN: Options = Options(8);
+    /// On SMC-R, a receiver may replace its ring while the stream runs.
     pub const ELASTIC_RINGS: Options = Options(0x100);
 
-    pub(super) const FOR_RDMA: Options = Options(
-        Self::KEY_NOTICES.0 | Self::URGENT_ECHO.0 | Self::BUNDLES.0 | Self::ELASTIC_RINGS.0,
-    );
-    /// Those that are of use on SMC-D.
-    pub const FOR_ISM: Options = Self::URGENT_ECHO;
+    /// The extensions that apply to SMC-R.
+    pub(super) const FOR_RDMA: Options =
+        Options(Self::FOR_ISM.0 | Self::KEY_NOTICES.0 | Self::BUNDLES.0 | Self::ELASTIC_RINGS.0);
+    /// The extensions that apply to SMC-D.
+    pub const FOR_ISM: Options = Options(Self::URGENT_ECHO.0 | Self::RETURN.0);
     pub(super) const KNOWN: Options = Options(Self::FOR_RDMA.0 | Self::FOR_ISM.0);
 
     /// Whether all of `options` are in the set.
@@ -37,17 +39,18 @@ impl Options {
         self.and(options) == options
     }
 
-    /// The options that are in both sets.
+    /// Returns the options that are in both sets.
     pub fn and(self, other: Options) -> Options {
         Options(self.0 & other.0)
     }
 
-    /// The set without `options`.
+    /// Returns the set without `options`.
     pub fn without(self, options: Options) -> Options {
         Options(self.0 & !options.0)
     }
 
-    /// What an answer of `self` to `asked` agrees on: nothing, if it adds anything.
+    /// Returns what is agreed if `self` is the answer to `asked`. An answer that adds an option
+    /// agrees on nothing.
     pub fn answering(self, asked: Options) -> Options {
         if asked.has(self) {
             self
@@ -56,7 +59,7 @@ impl Options {
         }
     }
 
-    /// A Proposal's eight bytes. Another vendor's offer nothing.
+    /// Reads a Proposal's eight vendor bytes. Another vendor's bytes count as no options.
     pub(super) fn read_offer(reader: &mut Reader<'_>) -> Option<Options> {
         let (vendor, _reserved, bits) = (reader.u24()?, reader.u24()?, reader.u16()?);
         Some(Options(if vendor == VENDOR_ID { bits } else { 0 }))
@@ -68,7 +71,7 @@ impl Options {
         writer.u16(self.0);
     }
 
-    /// A first contact's four bytes.
+    /// Reads the four vendor bytes of a first contact's Accept or Confirm.
     pub(super) fn read_answer(reader: &mut Reader<'_>) -> Option<Options> {
         let (tag, bits) = (reader.u16()?, reader.u16()?);
         Some(Options(if tag == TAG { bits } else { 0 }))

@@ -7,14 +7,14 @@ use crate::wire::{List, Reader};
 const LEN: usize = 32;
 pub(super) const MAX_USER_EIDS: usize = 8;
 
-/// An enterprise ID. A peer's is only ever compared, so it may hold any bytes.
+/// An enterprise ID. A peer's EID is only ever compared, so it may hold any bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Eid([u8; LEN]);
 
 impl Eid {
     /// Checks an administrator's EID and pads it with blanks.
     ///
-    /// It has capitals, digits, and after the first character also `.` and `-`.
+    /// A valid EID has capitals and digits, and after the first character also `.` and `-`.
     pub fn parse(text: &[u8]) -> Option<Eid> {
         let mut padded = [b' '; LEN];
         padded.get_mut(..text.len())?.copy_from_slice(text);
@@ -27,7 +27,7 @@ impl Eid {
         valid.then_some(Eid(padded))
     }
 
-    /// The EID with its padding.
+    /// Returns the EID with its padding.
     pub fn as_bytes(&self) -> &[u8; LEN] {
         &self.0
     }
@@ -49,8 +49,9 @@ fn is_space(c: u8) -> bool {
 /// The EIDs of this host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Eids {
-    /// Names the machine, and serves SMC-D only. The administrator may have disabled it.
+    /// The system EID, which identifies the machine and serves SMC-D only. The administrator may
+    /// have disabled it.
     pub system: Option<Eid>,
-    /// Set by the administrator.
+    /// The EIDs that the administrator has set.
     pub user: List<Eid, MAX_USER_EIDS>,
 }

@@ -1,31 +1,61 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One message's bytes, on their way to or from TCP.
+//! The buffer that holds one CLC message on its way to or from TCP.
 
 use super::header::{
     EyeCatcher, Header, Kind, HEADER_LEN, MAX_PROPOSAL_LEN, SMCD, SMCR, TRAILER_LEN,
 };
-use super::{Decline, Grant, Malformed, Message, Proposal};
+use super::{AcceptConfirm, Decline, Malformed, Message, Proposal};
 use crate::wire::{Reader, Writer};
 use core::ops::Range;
 
 const CAPACITY: usize = 768;
-/// Where a message that doesn't fit has its middle overwritten, past every field that we read.
+/// The middle of a message that exceeds `CAPACITY` is discarded by writing it here again and again.
+/// The range lies past every field that we read.
 const SCRATCH: Range<usize> = 256..CAPACITY - TRAILER_LEN;
 const _: () = assert!(MAX_PROPOSAL_LEN <= CAPACITY);
 
+/// What the first bytes from a peer turn out to be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// No byte has arrived.
+    Nothing,
+    /// The bytes are the start of an eye catcher, but not yet a whole one.
+    Unclear,
+    /// The bytes begin a CLC message, which may be malformed.
+    Message,
+    /// The bytes are application data.
+    Data,
+}
+
+impl Start {
+    /// The number of bytes that rules out [`Start::Unclear`].
+    pub const LEN: usize = TRAILER_LEN;
+
+    /// Classifies the first bytes of a stream.
+    pub fn of(bytes: &[u8]) -> Start {
+        let agrees = |eye: &EyeCatcher| eye.iter().zip(bytes).all(|(a, b)| a == b);
+        match bytes.len() {
+            0 => Start::Nothing,
+            _ if ![SMCR, SMCD].iter().any(agrees) => Start::Data,
+            Self::LEN.. => Start::Message,
+            _ => Start::Unclear,
+        }
+    }
+}
+
 /// A buffer for one message.
 ///
-/// To receive, alternate [`Frame::space`] and [`Frame::fill`]. That never asks for a byte past the
-/// message, which after a Decline would be the program's.
+/// To receive, alternate [`Frame::space`] and [`Frame::fill`]. The frame never asks for a byte past
+/// the message, because after a Decline that byte is application data.
 pub struct Frame {
     buffer: [u8; CAPACITY],
-    /// How much of the message has been seen, with any part that was discarded.
+    /// How many bytes of the message have been seen, including any that were discarded.
     taken: usize,
 }
 
 impl Frame {
-    /// An empty frame.
+    /// Creates an empty frame.
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Frame {
         Frame {
@@ -34,28 +64,29 @@ impl Frame {
         }
     }
 
-    /// Makes room for the next message.
+    /// Empties the frame for the next message.
     pub fn clear(&mut self) {
         self.taken = 0;
     }
 
-    /// Whether no byte of a message is here.
+    /// Whether the frame holds no byte of a message.
     pub fn is_empty(&self) -> bool {
         self.taken == 0
     }
 
-    /// The message that was encoded or received.
+    /// Returns the message that was encoded or received.
     pub fn bytes(&self) -> &[u8] {
         self.buffer.get(..self.taken).unwrap_or(&self.buffer)
     }
 
-    /// Where the next bytes from TCP go. Empty once the message is complete.
+    /// Returns where the next bytes from TCP go. The slice is empty once the message is complete.
     pub fn space(&mut self) -> &mut [u8] {
         let range = self.next_range();
         self.buffer.get_mut(range).unwrap_or_default()
     }
 
-    /// Records that `count` bytes were put in [`Frame::space`]. True if that completes the message.
+    /// Records that `count` bytes were put in [`Frame::space`], and returns whether the message is
+    /// now complete.
     pub fn fill(&mut self, count: usize) -> Result<bool, Malformed> {
         if count > self.next_range().len() {
             return Err(Malformed);
@@ -85,21 +116,21 @@ impl Frame {
         }
     }
 
-    /// The complete message.
+    /// Parses the complete message.
     pub fn parse(&self) -> Result<Message, Malformed> {
-        let (header, body) = self.unwrapped().ok_or(Malformed)?;
+        let (header, body) = self.header_and_body().ok_or(Malformed)?;
         let body = &mut Reader::new(body);
         match header.kind {
             Kind::Proposal => Proposal::read(header, body).map(Message::Proposal),
-            Kind::Accept => Grant::read(header, body).map(Message::Accept),
-            Kind::Confirm => Grant::read(header, body).map(Message::Confirm),
+            Kind::Accept => AcceptConfirm::read(header, body).map(Message::Accept),
+            Kind::Confirm => AcceptConfirm::read(header, body).map(Message::Confirm),
             Kind::Decline => Decline::read(header, body).map(Message::Decline),
         }
         .ok_or(Malformed)
     }
 
-    /// The header, and what lies between it and the trailer.
-    fn unwrapped(&self) -> Option<(Header, &[u8])> {
+    /// Returns the header and the bytes between it and the trailer, if the message is complete.
+    fn header_and_body(&self) -> Option<(Header, &[u8])> {
         let (header, len) = Header::parse(self.bytes())?;
         let (body, trailer) = self.bytes().get(HEADER_LEN..)?.split_last_chunk()?;
         (self.taken == len && [SMCR, SMCD].contains(trailer)).then_some((header, body))

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The eight bytes that start every message, and the lengths that each kind may have.
+//! The eight bytes that start every CLC message (RFC 7609, appendix A.2), and the lengths that each
+//! type of message may have.
 
 use crate::wire::{Reader, Version, Writer};
 
@@ -8,11 +9,13 @@ pub(super) const HEADER_LEN: usize = 8;
 pub(super) const TRAILER_LEN: usize = 4;
 pub(super) const MAX_PROPOSAL_LEN: usize = 652;
 
-/// Starts and ends a message: "SMCR" or "SMCD" in EBCDIC. Either is valid on any message.
+/// The four bytes that start and end a message: "SMCR" or "SMCD" in EBCDIC. Either is valid on any
+/// message.
 pub(super) type EyeCatcher = [u8; TRAILER_LEN];
 pub(super) const SMCR: EyeCatcher = [0xe2, 0xd4, 0xc3, 0xd9];
 pub(super) const SMCD: EyeCatcher = [0xe2, 0xd4, 0xc3, 0xc4];
 
+/// The type of a message, with its code on the wire.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     Proposal = 1,
@@ -65,6 +68,7 @@ impl Types {
     }
 }
 
+/// A message's header, without its eye catcher and its length.
 #[derive(Clone, Copy)]
 pub(super) struct Header {
     pub(super) kind: Kind,
@@ -74,10 +78,12 @@ pub(super) struct Header {
 }
 
 impl Header {
-    /// The header and the whole message's length, if such a message can have that length.
+    /// Returns the header and the whole message's length, if that type of message can be so long.
     pub(super) fn parse(bytes: &[u8]) -> Option<(Header, usize)> {
         let mut reader = Reader::new(bytes);
-        [SMCR, SMCD].contains(&reader.array()?).then_some(())?;
+        if ![SMCR, SMCD].contains(&reader.array()?) {
+            return None;
+        }
         let kind = Kind::from_code(reader.u8()?)?;
         let len = usize::from(reader.u16()?);
         let last = reader.u8()?;
@@ -95,13 +101,14 @@ impl Header {
         header.allows(len).then_some((header, len))
     }
 
-    /// Whether more bytes could make a header of `start`.
+    /// Whether `start` could be the beginning of a header.
     pub(super) fn could_start_with(start: &[u8]) -> bool {
         let matches = |eye: &EyeCatcher| eye.iter().zip(start).all(|(a, b)| a == b);
         let kind = start.get(SMCR.len());
         [SMCR, SMCD].iter().any(matches) && kind.is_none_or(|&k| Kind::from_code(k).is_some())
     }
 
+    /// Whether a message with this header may be `len` bytes long.
     fn allows(&self, len: usize) -> bool {
         use Version::{V1, V2};
         match (self.kind, self.version, Types::from_bits(self.flags)) {

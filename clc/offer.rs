@@ -1,17 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The client's first step: what it can propose with the devices that it has.
+//! Builds a client's Proposal from the devices that it has (RFC 7609, section 3.5.1.2).
 
-use super::proposal::extension::{IsmOffer, RdmaOffer, V2Offer};
-use super::proposal::V1Offer;
-use super::terms::{FEATURES, MAX_CONNECTIONS, MAX_LINKS, RELEASE};
-use super::{Eids, IsmId, Options, Port, Proposal, Subnets};
+use super::{
+    params::{FEATURES, MAX_CONNECTIONS, MAX_LINKS, RELEASE},
+    proposal::{
+        extension::{IsmOffer, RdmaOffer, V2Offer},
+        V1Offer,
+    },
+    Eids, IsmId, Options, Port, Proposal, Subnets,
+};
 use crate::wire::{PeerId, Version};
 
-/// What a client has for one connection.
+/// The devices and identifiers that a client can propose for one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offer<'a> {
-    /// This host.
+    /// This host's peer ID.
     pub peer_id: PeerId,
     /// This host's EIDs.
     pub eids: &'a Eids,
@@ -21,7 +25,7 @@ pub struct Offer<'a> {
     pub rdma_v1: Option<Port>,
     /// A port for SMC-R version 2, which also needs a user EID.
     pub rdma_v2: Option<Port>,
-    /// A device for SMC-D version 1. With its fabric, it is version 2's first choice too.
+    /// A device for SMC-D version 1. If it has a fabric, it is version 2's first choice too.
     pub ism_v1: Option<IsmId>,
     /// The devices for SMC-D version 2, the best first.
     pub ism: &'a [IsmId],
@@ -30,7 +34,7 @@ pub struct Offer<'a> {
 }
 
 impl Proposal {
-    /// Proposes all that `offer` allows, or `None` if that is nothing.
+    /// Proposes all that `offer` allows, or returns `None` if it allows nothing.
     pub fn new(offer: &Offer<'_>) -> Option<Proposal> {
         let (v1, v2) = (offer.v1(), offer.v2());
         let header_version = match (&v1, &v2) {

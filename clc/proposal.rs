@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The Proposal: every transport and version that the client could use.
+//! The Proposal, which lists every transport and version that the client could use. RFC 7609 has
+//! version 1's format in appendix A.2.2.
 //!
 //! | Part | Bytes | Present |
 //! |---|---|---|
@@ -16,27 +17,29 @@ use super::{Frame, IsmId, Options, Subnets};
 use crate::wire::{Gid, Mac, PeerId, Reader, Version, Writer};
 use extension::V2Offer;
 
+/// The length of the table's second row, which has version 1's ISM device.
 const ISM_AREA_LEN: usize = 40;
-/// The part of that area after the extension's offset, which counts from there.
+/// The length of the ISM area after the extension's offset field. The offset counts from there.
 const ISM_AREA_TAIL: usize = 28;
-/// What is left of it after the vendor's fields.
+/// The length of the ISM area after the vendor's fields.
 const ISM_AREA_RESERVED: usize = 20;
 
 /// A client's first message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proposal {
-    /// Linux's C module says 2 even when it offers only version 1.
+    /// The version in the header. Linux's C module says 2 even when it offers only version 1.
     pub(super) header_version: Version,
-    /// The client. The C module sends zero unless it offers SMC-R version 1.
+    /// The client's peer ID. The C module sends zero unless it offers SMC-R version 1.
     pub peer_id: PeerId,
-    /// The client's RoCE port, in both versions. Zero from the C module when `peer_id` is.
+    /// The MAC of the client's RoCE port, for both versions. The C module sends zero whenever its
+    /// `peer_id` is zero.
     pub mac: Mac,
-    /// It is version 1 without SMC-D, and leaves out the area for that. Ours never are, since
-    /// Wireshark then can't read the rest.
+    /// The message is version 1 without SMC-D, and leaves out the ISM area. We never send this
+    /// form, since Wireshark then can't read the rest.
     pub is_short: bool,
-    /// What is offered in version 1.
+    /// The offer in version 1.
     pub v1: Option<V1Offer>,
-    /// What is offered in version 2.
+    /// The offer in version 2.
     pub v2: Option<V2Offer>,
     /// The extensions that are offered with version 2.1.
     pub options: Options,
@@ -45,7 +48,7 @@ pub struct Proposal {
 /// The version 1 part of a Proposal, with at least one transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct V1Offer {
-    /// The server must be in one of these.
+    /// The client's subnets. The server must be in one of them.
     pub subnets: Subnets,
     /// The client's RoCE port.
     pub rdma: Option<Gid>,
@@ -54,7 +57,7 @@ pub struct V1Offer {
 }
 
 impl Proposal {
-    /// The version in the header, which a Decline in answer should have too.
+    /// Returns the version in the header, which a Decline in answer should have too.
     pub fn version(&self) -> Version {
         self.header_version
     }
@@ -63,7 +66,7 @@ impl Proposal {
         self.v1.as_ref()?.ism.as_ref()
     }
 
-    /// The devices for SMC-D version 2. Version 1's counts too if its fabric is given.
+    /// Returns the devices for SMC-D version 2. Version 1's device counts too if it has a fabric.
     pub(super) fn v2_ism_devices(&self) -> impl Iterator<Item = &IsmId> {
         let offer = self.v2.as_ref().and_then(|v2| v2.ism.as_ref());
         let shared = self.v1_ism_device().filter(|device| device.fabric != 0);
@@ -72,7 +75,7 @@ impl Proposal {
             .flat_map(move |ism| shared.into_iter().chain(ism.devices.iter()))
     }
 
-    /// The transports that are offered in `version`.
+    /// Returns the transports that are offered in `version`.
     pub(super) fn types(&self, version: Version) -> Types {
         match (version, &self.v1, &self.v2) {
             (Version::V1, Some(v1), _) => Types::new(v1.rdma.is_some(), v1.ism.is_some()),
@@ -81,7 +84,7 @@ impl Proposal {
         }
     }
 
-    /// Puts the message in `frame`.
+    /// Encodes the message into `frame`.
     pub fn encode(&self, frame: &mut Frame) {
         let v2_bits = match self.header_version {
             Version::V1 => 0,
@@ -118,7 +121,7 @@ impl Proposal {
         }
     }
 
-    /// The parts must follow each other with no gap, and the offsets must say so.
+    /// Reads the body. Its parts must follow each other with no gap, and the offsets must agree.
     pub(super) fn read(header: Header, reader: &mut Reader<'_>) -> Option<Proposal> {
         let v1_types = Types::from_bits(header.flags);
         let v2_types = match header.version {
@@ -138,16 +141,21 @@ impl Proposal {
         proposal.mac = reader.array()?;
         let subnets_offset = usize::from(reader.u16()?);
 
-        let (mut device, mut claimed_offset) = (IsmId::default(), 0);
+        let mut device = IsmId::default();
+        let mut claimed_offset = 0;
         if header.version == Version::V2 || v1_types.ism {
-            (v1_types == Types::NEITHER || subnets_offset == ISM_AREA_LEN).then_some(())?;
+            if v1_types != Types::NEITHER && subnets_offset != ISM_AREA_LEN {
+                return None;
+            }
             let first_half = reader.u64()?;
             device = IsmId::from_halves(reader.u16()?, first_half, 0);
             claimed_offset = reader.u16()?;
             proposal.options = Options::read_offer(reader)?;
             reader.skip(ISM_AREA_RESERVED)?;
         } else {
-            (subnets_offset <= ISM_AREA_LEN).then_some(())?;
+            if subnets_offset > ISM_AREA_LEN {
+                return None;
+            }
             reader.skip(subnets_offset)?;
             proposal.is_short = subnets_offset == 0;
         }
@@ -160,13 +168,16 @@ impl Proposal {
             });
         }
         if v2_types != Types::NEITHER {
-            (claimed_offset == extension_offset(proposal.v1.as_ref())).then_some(())?;
+            if claimed_offset != extension_offset(proposal.v1.as_ref()) {
+                return None;
+            }
             proposal.v2 = Some(V2Offer::read(v2_types, reader)?);
         }
         (reader.remaining() == 0).then_some(proposal)
     }
 }
 
+/// Returns the distance from the end of the extension's offset field to the extension.
 fn extension_offset(v1: Option<&V1Offer>) -> u16 {
     ISM_AREA_TAIL.saturating_add(v1.map_or(0, |v1| v1.subnets.wire_len())) as u16
 }

@@ -1,8 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why a connection doesn't use SMC, or stopped.
+//! The reasons why a connection doesn't use SMC, or has stopped using it.
+//!
+//! smcctl includes this file, and shows the texts to users.
 
-/// A diagnosis code, with the values of Linux's C module. A peer may send any other.
+/// A Decline's diagnosis code (RFC 7609, appendix A.2.5).
+///
+/// The values are those of Linux's C module. A peer may send any other value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reason(pub u32);
 
@@ -11,7 +15,7 @@ macro_rules! reasons {
         impl Reason {
             $(#[doc = $text] pub const $name: Reason = Reason($code);)*
 
-            /// The reason in words, for a log.
+            /// Returns the reason in words, for a log.
             pub fn text(self) -> &'static str {
                 match self {
                     $(Self::$name => $text,)*
@@ -61,19 +65,34 @@ reasons! {
     LINK_NOT_READY = 0x0999_0002: "the queue pair could not be connected",
     REGISTRATION = 0x0999_0003: "a buffer could not be registered",
 
-    // This module's own. They end a connection, so no Decline carries them.
+    // The codes from here on are this module's own. These end a connection, so no Decline carries
+    // them.
     CLC_MALFORMED = 0x7f01_0000: "malformed or unexpected handshake message",
     CLC_TIMEOUT = 0x7f02_0000: "the handshake timed out",
     TCP_CLOSED = 0x7f03_0000: "the TCP connection ended",
     BAD_CURSOR = 0x7f04_0000: "the peer sent a cursor out of range",
     LINK_LOST = 0x7f05_0000: "the link was lost",
     FAILOVER = 0x7f07_0000: "bytes were lost as the connection moved to another link",
+    BAD_MARKER = 0x7f0a_0000: "the peer did not continue its stream on TCP where it had stopped",
 
-    // Also this module's own. The SYN offers no SMC then.
+    // These say why a SYN offered no SMC.
     PORT_NOT_ENABLED = 0x7f06_0000: "the port is not among those enabled",
     TOO_MANY_HANDSHAKES = 0x7f08_0000: "the listener has too many handshakes pending",
+    OPTION_MIRRORED = 0x7f09_0000: "the peer echoes TCP options that it does not know",
 
-    // This module's own too, and a Decline carries them.
+    // A Decline carries these.
     MEMORY_LIMIT = 0x7f10_0000: "the host's buffers have reached their limit",
     LINK_GROUP_LIMIT = 0x7f11_0000: "too many link groups, with this peer or in all",
+    OTHER_PATH = 0x7f12_0000: "RDMA would not take the path of TCP's packets",
+    PEER_FAILED = 0x7f13_0000: "SMC with this peer has failed a short while ago",
+    SIMULTANEOUS_OPEN = 0x7f14_0000: "both ends connected at once, so neither is the server",
+    EXCLUDED = 0x7f15_0000: "the port or the peer is excluded",
+    UNLOADING = 0x7f16_0000: "the module is about to be unloaded",
+
+    // These say why a connection has returned to TCP.
+    RETURN_DRAINED = 0x7f20_0000: "returned to TCP by an administrator",
+    RETURN_OPTION = 0x7f21_0000: "returned to TCP for a socket option",
+    RETURN_BY_PEER = 0x7f22_0000: "returned to TCP by the peer",
+    RETURN_LINK_LOST = 0x7f23_0000: "returned to TCP when the link was lost",
+    RETURN_IPSEC = 0x7f24_0000: "returned to TCP for a new IPsec policy",
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The client's IP subnets: version 1 is not routable, so the server must be in one of them.
+//! The client's IP subnets in a Proposal (RFC 7609, appendix A.2.2). Version 1 is not routable, so
+//! the server must be in one of them.
 
 use crate::wire::{List, Reader, Writer};
 use core::net::{Ipv4Addr, Ipv6Addr};
@@ -12,12 +13,12 @@ const MAX_PREFIXES: usize = 8;
 pub struct Prefix {
     /// The network's address.
     pub address: Ipv6Addr,
-    /// How many leading bits count.
+    /// The prefix length in bits.
     pub len: u8,
 }
 
 impl Prefix {
-    /// The network of `len` bits that `address` is in.
+    /// Returns the network of `len` bits that `address` is in.
     pub fn of(address: Ipv6Addr, len: u8) -> Prefix {
         let width = width(address);
         let len = len.min(width);
@@ -34,6 +35,7 @@ impl Prefix {
         Prefix::of(address, self.len) == Prefix::of(self.address, self.len)
     }
 
+    /// Returns `None` if `len` is too long for the address's family.
     fn checked(address: Ipv6Addr, len: u8) -> Option<Prefix> {
         (len <= width(address)).then(|| Prefix::of(address, len))
     }
@@ -45,6 +47,7 @@ impl Default for Prefix {
     }
 }
 
+/// Returns the number of bits in an address of this family.
 fn width(address: Ipv6Addr) -> u8 {
     match address.to_ipv4_mapped() {
         Some(_) => 32,
@@ -62,7 +65,7 @@ pub enum Subnets {
 }
 
 impl Subnets {
-    /// Whether `local` is one of these networks. One that only overlaps is not.
+    /// Whether `local` is exactly one of these networks. An overlap is not enough.
     pub fn includes(&self, local: Prefix) -> bool {
         let same = |prefix: &Prefix| prefix.len == local.len && prefix.contains(local.address);
         match self {
@@ -71,7 +74,8 @@ impl Subnets {
         }
     }
 
-    /// An empty list can't be sent: it would read as the IPv4 subnet 0.0.0.0/0.
+    /// Whether the list is empty. It can't be sent then, since it would read as the IPv4 subnet
+    /// 0.0.0.0/0.
     pub(super) fn is_empty(&self) -> bool {
         matches!(self, Subnets::V6(prefixes) if prefixes.is_empty())
     }
@@ -93,7 +97,9 @@ impl Subnets {
         for _ in 0..prefix_count {
             let address = Ipv6Addr::from(reader.array::<16>()?);
             let prefix = Prefix::checked(address, reader.u8()?)?;
-            prefixes.push(prefix).then_some(())?;
+            if !prefixes.push(prefix) {
+                return None;
+            }
         }
         Some(Subnets::V6(prefixes))
     }

@@ -1,447 +1,289 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A connection: a byte stream over a transport, which behaves as TCP's would.
+//! A connection: a byte stream that behaves as TCP's would, on any [`Transport`].
 //!
-//! One spinlock covers its state. A short copy that needs no page fault is made under that lock. Any
-//! other takes its direction's [`Turn`], and copies to or from a place reserved under the lock. Every
-//! change goes through `update`, which then sends what is due and wakes whoever can go on.
+//! One spinlock covers its [`State`]. A short copy that needs no page fault is made under that
+//! lock. Any other copy takes its direction's [`CopyLock`], and uses a place that was reserved
+//! under the spinlock. Changes go through [`Connection::update`], which then sends what is due and
+//! wakes whoever can go on. Whatever has to sleep is left to the connection's work item.
 
+mod backoff;
+mod charging;
+mod chunks;
 mod close;
-mod end;
-mod inbox;
-mod link;
-mod local;
+mod copy_lock;
+mod cork;
+mod failure;
+mod messages;
+mod orphan;
+mod probing;
 mod receive;
-mod resize;
+mod returning;
 mod send;
+mod send_queue;
+mod shared_state;
+mod sizing;
+mod spill;
+mod stall;
 mod status;
-mod trickle;
-mod turn;
+mod timers;
 
-pub use self::receive::Glance;
-
-use self::{
-    end::End,
-    inbox::{Inbox, Ring},
-    trickle::Trickle,
-    turn::Turn,
-};
-use super::{
-    log_end,
+pub(super) use self::{
+    charging::Payer,
+    chunks::Chunks,
+    copy_lock::READER_RETRY_MS,
     send_queue::SendQueue,
-    transport::{Inlet, Outlet, Sent, Transport},
+    shared_state::Guard,
+    sizing::{Sizing, USUAL_RECEIVE_BUFFER},
 };
+pub use self::{
+    receive::TryRecv,
+    returning::{ReturnStage, MOVED},
+};
+
+use self::{copy_lock::CopyLock, shared_state::SharedState};
+use super::transport::{hooks, Kind, Mode, Transport, Tx};
 use crate::{
-    cdc::{Flow, Header, Message, Reset},
+    cdc::Flow,
     clc::{Options, Reason},
     sys::{
         self,
-        errno::{ECONNRESET, EPROTO},
-        net::{poll, Sock, TcpState},
-        Drain, Job, Pages, Worker,
+        net::{poll, Sock},
+        Work, WorkItem,
     },
     wire::Instant,
 };
 use kernel::{
     prelude::*,
-    sync::{aref::ARef, new_mutex, Arc, Mutex, SetOnce},
+    sync::{aref::ARef, atomic::Atomic, new_mutex, Arc, Mutex},
 };
 
-/// As in `smc_diag.h`.
-#[derive(Clone, Copy)]
-pub enum Mode {
-    Rdma = 0,
-    Tcp = 1,
-    Ism = 2,
-}
-
-/// The most that is copied under the spinlock.
-const SHORT_COPY: u32 = 2048;
+/// The most bytes that are copied under the spinlock.
+pub(super) const SHORT_COPY: u32 = 2048;
 
 #[derive(Default)]
-struct State {
-    flow: Flow,
-    inbox: Inbox,
-    rings: resize::Rings,
-    queue: SendQueue,
-    /// Gone once the connection is over; no deadline is set after that.
-    transport: Option<Transport>,
-    /// A local peer, while it listens.
-    peer: Option<Arc<Connection>>,
-    /// Our message for it, until the lock is released.
-    mail: Option<Message>,
-    trickle: Trickle,
-    /// The host's buffers are at their cap, so we wait until a local peer has read what it has.
-    held_up: bool,
-    /// That peer's view of it.
-    holds_up_peer: bool,
-    /// When the inbox gives up its spent chunks.
-    spent_until: Option<Instant>,
-    /// Messages that the peer's adapter hasn't acknowledged.
-    in_flight: u32,
-    hold: send::Hold,
-    /// Someone waits for room in the queue, or in the peer's ring.
-    wants_space: bool,
-    wants_ring: bool,
-    /// The peer has stopped reading, so waiting for its ring is no use.
-    stalled: bool,
-    /// A reader sleeps, perhaps for less than the low-water mark.
-    reader_sleeps: bool,
-    /// When the queue last moved.
+pub(super) struct State {
+    /// The cursors and flags of both directions.
+    pub flow: Flow,
+    pub transport: Transport,
+    pub queue: SendQueue,
+    /// Unread bytes that have been copied out of the ring to make room.
+    spill: Chunks,
+    cork: cork::Cork,
+    pub sizing: Sizing,
+    stall: stall::Stall,
+    pub charging: charging::Charging,
+    /// The budget has refused the writer, which waits for its queue to drain or for memory.
+    waits_for_memory: bool,
+    /// A writer or `poll` waits for room in the send queue.
+    waits_for_space: bool,
+    /// A reader sleeps, perhaps for fewer bytes than the low-water mark.
+    pub reader_sleeps: bool,
+    /// When the send queue last moved.
     progress_at: Instant,
-    /// When a message that a failover has left out must have come.
-    doubt_until: Option<Instant>,
-    closing: close::Stage,
-    options: Options,
+    pub closing: close::Closing,
+    returning: returning::Returning,
+    probing: probing::Probing,
+    /// The extensions that both ends have agreed on.
+    pub options: Options,
+    /// Why the stream broke, if neither program broke it.
     reason: Reason,
 }
 
 impl State {
+    /// A quick check that neither bytes nor a message should be sent. It may err towards false.
     #[inline(always)]
-    fn is_at_rest(&self) -> bool {
-        self.flow.is_at_rest(|| self.hold.may_hold(self.in_flight))
+    fn has_nothing_to_send(&self) -> bool {
+        self.flow
+            .has_nothing_to_send(|| self.cork.may_hold(&self.transport))
     }
 }
 
-/// What to do once the lock is released.
+/// What a change of the state leaves to be done once the lock is released.
 #[derive(Default)]
-struct Effects {
-    /// Wakes those who wait for these events.
-    events: u32,
-    /// Wakes everyone.
-    changed: Option<u32>,
+pub(super) struct Effects {
+    /// The poll events whose waiters are woken.
+    pub events: u32,
+    /// If set, every waiter is woken, as for a change of TCP's state.
+    state_change: Option<u32>,
     sigurg: bool,
-    job: bool,
+    pub queue_work: bool,
 }
 
 #[pin_data]
 pub struct Connection {
-    sock: ARef<Sock>,
+    pub(super) sock: ARef<Sock>,
+    pub(super) kind: Kind,
+    /// `kind`'s mode, which the statistics ask for in each call.
     pub mode: Mode,
-    pub is_local: bool,
-    /// Set if the peer's ring is mapped here.
-    peer_ring: SetOnce<Ring>,
-    state: End,
+    pub(super) state: SharedState,
+    /// Whether the work item probes the TCP connection. It changes only under the spinlock.
+    is_probing: Atomic<bool>,
+    /// A [`ReturnStage`]. It changes only under the spinlock.
+    return_stage: Atomic<u32>,
     #[pin]
-    sending: Turn,
+    pub(super) sending: CopyLock,
     #[pin]
-    receiving: Turn,
+    pub(super) receiving: CopyLock,
     #[pin]
     tcp: Mutex<close::Tcp>,
     #[pin]
-    job: Job<Self>,
+    work: Work<Self>,
 }
 
 impl Connection {
-    /// The bytes before the ring in a buffer.
-    fn header_size(mode: Mode) -> u32 {
-        if matches!(mode, Mode::Ism) {
-            Header::SIZE
-        } else {
-            0
-        }
+    /// Makes a connection whose flow and transport `init` sets, under the spinlock. It receives
+    /// from then on, which may be before the peer's buffer is known.
+    pub(super) fn new(sock: &Sock, init: impl FnOnce(&mut State)) -> Result<Arc<Self>> {
+        let shared = SharedState::new()?;
+        let mut state = shared.lock();
+        init(&mut state);
+        let kind = state.transport.kind();
+        drop(state);
+        Self::with_state(sock, kind, shared)
     }
 
-    pub(super) fn new(
-        sock: &Sock,
-        mode: Mode,
-        pages: Pages,
-        buffer_size: u32,
-    ) -> Result<Arc<Self>> {
-        let base = Self::header_size(mode);
-        let state = State {
-            flow: Flow::new(buffer_size.saturating_sub(base)),
-            inbox: Inbox::Ring(Ring { pages, base }),
-            ..State::default()
-        };
-        Self::with_end(sock, mode, false, End::new(state)?)
-    }
-
-    fn with_end(sock: &Sock, mode: Mode, is_local: bool, state: End) -> Result<Arc<Self>> {
+    pub(super) fn with_state(sock: &Sock, kind: Kind, state: SharedState) -> Result<Arc<Self>> {
         let connection = pin_init!(Self {
             sock: sock.into(),
-            mode,
-            is_local,
-            peer_ring: SetOnce::new(),
+            kind,
+            mode: kind.mode(),
             state,
-            sending <- Turn::new(),
-            receiving <- Turn::new(),
-            tcp <- new_mutex!(close::Tcp::Negotiating),
-            job <- Job::new(),
+            is_probing: Atomic::new(false),
+            return_stage: Atomic::new(ReturnStage::NotBegun as u32),
+            sending <- CopyLock::new(),
+            receiving <- CopyLock::new(),
+            tcp <- new_mutex!(close::Tcp::default()),
+            work <- Work::new(),
         });
         Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)
     }
 
-    /// From now on it receives, which may be before the peer's ring is known.
-    pub(super) fn listen_on(&self, inlet: Inlet) {
-        self.state.lock().transport = Some(Transport {
-            outlet: None,
-            inlet,
-        });
-    }
-
-    /// Makes it ready to send. Fails if the transport has been lost meanwhile.
+    /// Makes the connection ready to send to a peer whose buffer has `buffer_size` bytes. Fails if
+    /// the transport has been lost meanwhile. Sleeps.
     pub(super) fn open(
         self: &Arc<Self>,
-        outlet: Outlet,
+        tx: Tx,
         buffer_size: u32,
         options: Options,
     ) -> Result<(), Reason> {
-        if let Some((pages, base)) = outlet.mapped_ring() {
-            self.peer_ring.populate(Ring {
-                pages: pages.clone(),
-                base,
-            });
-        }
-        let (mut tcp, mut outlet) = (self.tcp.lock(), Some(outlet));
+        let mut tcp = self.tcp.lock();
+        // Dropping `tx` sleeps, so it leaves this variable only on success.
+        let mut tx = Some(tx);
         self.update(|state, effects| {
-            let transport = state
-                .transport
-                .as_mut()
-                .filter(|_| !state.closing.severed)
-                .ok_or(Reason::NO_ACTIVE_LINK)?;
-            transport.outlet = outlet.take();
-            let header = state.inbox.ring().map_or(0, |ring| ring.base);
-            state.flow.outbound.open(buffer_size.saturating_sub(header));
+            let is_usable = state.transport.is_attached() && !state.closing.transport_failed;
+            let tx = tx.take_if(|_| is_usable).ok_or(Reason::NO_ACTIVE_LINK)?;
             state.options = options;
             if options.has(Options::URGENT_ECHO) {
                 state.flow.echo_urgent();
             }
-            if options.has(Options::ELASTIC_RINGS) {
-                self.review_ring(state, sys::now());
-            } else {
-                state.flow.forbid_resizing();
-            }
+            state.probing.sent_at = sys::now();
             state.closing.owns_error = true;
-            // The peer may have come and gone already.
+            // The peer may have opened its end and reset it already.
             if let Some(error) = state.closing.early_error {
                 self.sock.set_error(error);
+                effects.queue_work = true;
             }
-            *tcp = close::Tcp::Program;
-            self.find_way(state, effects);
+            tcp.owner = close::TcpOwner::Program;
+            state.flow.allow_return(options.has(Options::RETURN));
+            hooks::open(self, state, effects, tx, buffer_size);
+            if state.flow.peer_returns() {
+                self.follow_peer(state, effects);
+            }
             Ok(())
         })
     }
 
+    /// Runs `change` under the lock, sends what is then due, and wakes whoever can go on.
     #[inline(always)]
-    fn update<R>(self: &Arc<Self>, change: impl FnOnce(&mut State, &mut Effects) -> R) -> R {
+    pub(super) fn update<R>(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut State, &mut Effects) -> R,
+    ) -> R {
         self.update_both(|state, _, effects| change(state, effects))
     }
 
-    /// `change` gets a local peer's state too, in which it may only store bytes.
+    /// Like [`update`](Self::update), but `change` also gets the other state under the lock, which
+    /// it passes on to [`hooks`].
     #[inline(always)]
     fn update_both<R>(
         self: &Arc<Self>,
         change: impl FnOnce(&mut State, &mut State, &mut Effects) -> R,
     ) -> R {
-        let (mut held, mut effects) = (self.state.lock(), Effects::default());
-        let (state, other) = held.both();
+        let mut guard = self.state.lock();
+        let mut effects = Effects::default();
+        let (state, other) = guard.both();
         let result = change(state, other, &mut effects);
-        self.settle(state, &mut effects);
-        if state.mail.is_some() {
-            self.deliver(held, &mut effects);
-        } else {
-            drop(held);
-        }
-        self.carry_out(effects);
+        self.finish_update(state, &mut effects);
+        hooks::unlock(self, guard, &mut effects);
+        self.run_effects(effects);
         result
     }
 
+    /// Sends what a change has made due, and notes who can go on.
     #[inline(always)]
-    fn settle(&self, state: &mut State, effects: &mut Effects) {
-        if state.holds_up_peer {
-            self.relieve_peer(state);
-        }
-        if state.flow.minds_rings() {
-            self.settle_rings(state, effects);
-        }
-        self.pump(state, effects);
-        if state.wants_ring | state.wants_space | state.closing.has_begun() {
-            self.notice_progress(state, effects);
+    pub(super) fn finish_update(&self, state: &mut State, effects: &mut Effects) {
+        hooks::before_transmit(state, effects);
+        self.transmit_pending(state, effects);
+        hooks::after_transmit(state, effects);
+        if state.waits_for_space | state.closing.has_begun() {
+            self.note_progress(state, effects);
         }
     }
 
-    fn notice_progress(&self, state: &mut State, effects: &mut Effects) {
-        if state.wants_ring && self.ring_has_room(state) {
-            state.wants_ring = false;
-            effects.events |= poll::OUT;
+    fn note_progress(&self, state: &mut State, effects: &mut Effects) {
+        if state.waits_for_space {
+            self.grow_send_buffer(state);
+            if self.is_writable(state) {
+                state.waits_for_space = false;
+                effects.events |= poll::OUT;
+            }
         }
-        if state.wants_space && self.is_writable(state) {
-            state.wants_space = false;
-            effects.events |= poll::OUT;
-        }
-        Self::settle_closing(state, effects);
+        Self::note_close_progress(state, effects);
     }
 
+    /// Does what `effects` asks. The lock must not be held.
     #[inline(always)]
-    fn carry_out(self: &Arc<Self>, effects: Effects) {
-        if effects.sigurg | effects.job | effects.changed.is_some() {
-            self.carry_out_all(effects);
+    pub(super) fn run_effects(self: &Arc<Self>, effects: Effects) {
+        if effects.sigurg | effects.queue_work | effects.state_change.is_some() {
+            self.run_rare_effects(effects);
         } else if effects.events != 0 {
             self.sock.wake(effects.events);
         }
     }
 
     #[cold]
-    fn carry_out_all(self: &Arc<Self>, effects: Effects) {
+    fn run_rare_effects(self: &Arc<Self>, effects: Effects) {
         if effects.sigurg {
             self.sock.send_sigurg();
         }
         if effects.events != 0 {
             self.sock.wake(effects.events);
         }
-        if let Some(events) = effects.changed {
+        if let Some(events) = effects.state_change {
             self.sock.wake_all(events);
         }
-        if effects.job {
-            self.run_soon();
+        if effects.queue_work {
+            self.queue();
         }
     }
 
-    /// Sends bytes and messages until none is due, or the transport is full.
-    #[inline(always)]
-    fn pump(&self, state: &mut State, effects: &mut Effects) {
-        if !state.is_at_rest() {
-            self.transmit(state, effects);
-        }
-    }
-
-    fn transmit(&self, state: &mut State, effects: &mut Effects) {
-        loop {
-            let State {
-                flow,
-                queue,
-                hold,
-                in_flight,
-                transport: Some(transport),
-                ..
-            } = state
-            else {
-                return;
-            };
-            let can_wait = hold.may_hold(*in_flight) && flow.can_hold_back();
-            let ready = if flow.can_produce() {
-                flow.outbound.unsent().min(flow.outbound.room())
-            } else {
-                0
-            };
-            if (ready == 0 || can_wait) && !flow.owes_message(can_wait) {
-                return;
-            }
-            // Bytes that only wait for an acknowledgement ride with a message that goes anyway.
-            let limit = if can_wait && hold.is_asked_for() {
-                0
-            } else {
-                ready
-            };
-            match transport.transmit(flow, queue, limit) {
-                Ok(Sent::Delivered(0)) => {}
-                Ok(Sent::Delivered(len)) => Self::release(state, len),
-                Ok(Sent::ByHand(len, message)) => {
-                    state.mail = Some(message);
-                    Self::release(state, len);
-                }
-                Ok(Sent::InFlight) => *in_flight = in_flight.saturating_add(1),
-                Ok(Sent::Later) => return,
-                Err(_) => return self.sever(state, effects),
-            }
-            if state.is_at_rest() {
-                return;
-            }
-        }
-    }
-
-    fn release(state: &mut State, len: u32) {
-        state.queue.release(len);
-        state.progress_at = sys::now();
-    }
-
-    /// Breaks the stream, and leaves `error`, if any, for the program to find.
-    fn fail(&self, state: &mut State, effects: &mut Effects, error: Option<Error>) {
-        state.flow.abort();
-        state.queue.release(u32::MAX);
-        match error {
-            Some(error) if state.closing.owns_error => self.sock.set_error(error),
-            _ => state.closing.early_error = error,
-        }
-        effects.changed = Some(poll::ERR);
-        effects.job |= state.closing.owns_error;
-    }
-
-    fn fail_for(&self, state: &mut State, effects: &mut Effects, reason: Reason, error: Error) {
-        state.reason = reason;
-        log_end("a connection", reason);
-        self.fail(state, effects, Some(error));
-    }
-
-    fn reset(&self, state: &mut State, effects: &mut Effects, reset: Reset) {
-        let error = match reset {
-            Reset::ByPeer => ECONNRESET,
-            Reset::AfterEnd => EPIPE,
-        };
-        // TCP has reported it already if it is closed without our FIN.
-        let reported = self.sock.is(TcpState::Closed) && !state.hold.forbidden;
-        self.fail(state, effects, (!reported).then_some(error));
-    }
-
-    /// Takes in a message from the peer.
-    #[inline(always)]
-    fn apply(&self, state: &mut State, effects: &mut Effects, message: &Message) {
-        let inline = || self.sock.urgent_is_inline();
-        let before = state.flow.inbound.received();
-        let Ok(news) = state.flow.receive(message, inline) else {
-            return self.fail_for(state, effects, Reason::BAD_CURSOR, EPROTO);
-        };
-        state.stalled &= !news.room;
-        state.held_up = false;
-        if news.arrival.span.len != 0 {
-            if let Some(transport) = &state.transport {
-                transport.arrived(news.arrival.span);
-            }
-            if core::mem::take(&mut state.reader_sleeps)
-                || state
-                    .flow
-                    .inbound
-                    .is_readable(self.sock.low_water(), inline)
-            {
-                effects.events |= poll::IN;
-            }
-        }
-        if let Some(offset) = news.arrival.urgent_offset {
-            let end = before.wrapping_add(news.arrival.span.len.into());
-            if let Some(byte) = state.inbox.byte(end.wrapping_sub(1), offset) {
-                state.flow.inbound.keep_urgent(byte);
-                effects.events |= poll::PRI;
-            }
-        }
-        effects.sigurg |= news.arrival.signal;
-        if news.ended {
-            effects.changed = Some(if state.flow.writing_is_over() {
-                poll::HUP
-            } else {
-                poll::IN
-            });
-        }
-        if let Some(reset) = news.reset {
-            self.reset(state, effects, reset);
-        }
-    }
-
-    /// Looks again at what can be sent, and at who can be woken.
+    /// Checks again what can be sent and who can be woken, after a change outside the state.
     pub fn resume(self: &Arc<Self>) {
-        self.update(|_, _| ());
+        self.update(|state, effects| effects.queue_work |= self.reader_needs_room(state));
     }
 }
 
-/// SMC-D's interrupt: the header before the ring has changed.
-impl Drain for Connection {
-    fn drain(this: &Arc<Self>) -> bool {
-        this.update(|state, effects| {
-            let read = |ring: &Ring| Header::read(|offset| ring.pages.load(offset));
-            if let Some(Ok(message)) = state.inbox.ring().map(read) {
-                this.apply(state, effects, &message);
-            }
-        });
-        false
+impl WorkItem for Connection {
+    fn work(&self) -> &Work<Self> {
+        &self.work
+    }
+
+    fn run(this: &Arc<Self>) {
+        hooks::run_work(this);
+        this.handle_stall();
+        this.probe_tcp();
+        this.advance_close();
+        this.advance_return();
     }
 }

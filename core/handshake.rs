@@ -1,26 +1,47 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The CLC handshake on a TCP connection, in either role.
+//! The CLC handshake on a TCP connection, as a client or as a server.
 //!
-//! It never waits for the peer: `advance` does what can be done and says when to call it again at
-//! the latest. So a pending handshake holds no thread, and any thread can drive it.
+//! The client sends a Proposal, the server answers with an Accept, and the client ends with a
+//! Confirm. Either end may send a Decline instead, and the connection then falls back to TCP. At
+//! first contact on SMC-R, both ends also wait for CONFIRM LINK. RFC 7609 describes version 1's
+//! flows in sections 3.5.1 and 3.5.2, and their errors in appendix C.
 //!
-//! Only the end whose turn it is may decline. Otherwise two messages could cross, and one of them
-//! would reach a program. The C client also declines out of turn, when CONFIRM LINK is late, so a
-//! server that has declined then makes sure that the two didn't cross.
+//! The handshake never waits for the peer: [`Handshake::advance`] does what can be done now, and
+//! says when it must be called again at the latest. So a pending handshake holds no thread, and any
+//! thread can drive it.
+//!
+//! Only the end whose turn it is may decline (RFC 7609, appendix C.3). Otherwise two messages could
+//! cross, and one of them would reach a program. The C module's client also declines out of turn,
+//! when CONFIRM LINK is late, so a server that has declined at that point checks that two Declines
+//! didn't cross.
+//!
+//! The SMC option doesn't prove that a Proposal will come, since a middlebox may have stripped it
+//! from the SYN-ACK. So a server peeks at the first bytes before it consumes them, and gives the
+//! connection to its program if the client stays silent.
+//!
+//! `client` and `server` are the two state machines, and `endpoint` has the resources that they set
+//! up. The code of each transport is in `smcr`, `smcd` or `local`, and `endpoint::route` dispatches
+//! to it.
+//!
+//! Messages and endpoints are large. The functions that hold one are not inlined, so that their
+//! frames don't add up on the kernel's stack.
 
 mod client;
+mod deadline;
 mod endpoint;
 mod host;
-mod over_ism;
-mod over_local;
-mod over_rdma;
+mod local;
+mod messages;
 mod server;
+mod smcd;
+mod smcr;
 
 use self::endpoint::Endpoint;
-use super::{log_end, Connection, Registry, Waiter};
+use super::{log_end, Connection, Namespace, Registry};
 use crate::{
-    clc::{self, Decline, Frame, Grant, Message, Reason},
+    clc::{Decline, Frame, Reason, Start},
+    ib::Waiter,
     sys::{
         self,
         errno::{ECONNABORTED, EPROTO},
@@ -30,35 +51,49 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// How long an end may wait for its link group before it answers. The peer waits `clc::WAIT_MS`.
-const PREPARE_MS: u32 = 4000;
-
+/// How a handshake has ended.
 pub enum Outcome {
+    /// The connection uses SMC, in this version of the protocol.
     Smc(Arc<Connection>, Version),
-    /// The TCP connection is the program's, as it is.
+    /// The connection has fallen back, and the program uses the TCP connection as it is.
     Tcp {
         reason: Reason,
+        /// The code in the peer's Decline, if it sent one.
         peer_diagnosis: Reason,
     },
     /// The TCP connection must be reset.
-    Failed {
-        reason: Reason,
-        error: Error,
-    },
+    Failed { reason: Reason, error: Error },
 }
 
+/// What the program sees while the handshake is pending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// The connection is still being made.
+    Negotiating,
+    /// The socket is connected, but may still use either SMC or TCP. [`Handshake::prepare_to_send`]
+    /// must be called before the program sends.
+    Undecided,
+    /// The connection has fallen back for this reason, and the program may send. The first bytes
+    /// that arrive may still be a CLC message.
+    SendingOnTcp(Reason),
+}
+
+/// The result of [`Handshake::advance`].
 pub enum Progress {
-    /// Until TCP or the waiter is woken, or the deadline passes.
-    Pending(Option<Instant>),
+    /// The handshake must be advanced again when TCP or the waiter is woken, or at the deadline.
+    Pending(Phase, Option<Instant>),
     Done(Outcome),
 }
 
 /// Why a handshake ends without SMC.
 enum Stop {
-    /// Nothing has been said, and nothing need be.
-    Silent(Reason),
+    /// The connection falls back, and no Decline has to be sent.
+    FallBack(Reason),
+    /// The connection falls back after we have sent a Decline.
     Decline(Reason),
+    /// The peer has sent this Decline.
     Declined(Decline),
+    /// The connection is reset, and the program gets this error.
     Fail(Reason, Error),
 }
 
@@ -69,24 +104,36 @@ impl From<Reason> for Stop {
 }
 
 const MALFORMED: Stop = Stop::Fail(Reason::CLC_MALFORMED, EPROTO);
-const LATE: Stop = Stop::Fail(Reason::CLC_TIMEOUT, ETIMEDOUT);
+const TIMED_OUT: Stop = Stop::Fail(Reason::CLC_TIMEOUT, ETIMEDOUT);
 
-/// What one step achieved.
+/// The result of one step of a state machine.
 enum Step {
+    /// The next step can be taken at once.
     Again,
+    /// Nothing more can be done before a wake-up or the deadline.
     Wait,
+    /// The exchange is complete, and the endpoint can be opened.
     Connected,
-    /// With no message, by the local device.
-    Joined(Arc<Connection>),
+    /// The local device has connected the two ends, and no CLC message was sent.
+    ConnectedLocally(Arc<Connection>),
+    /// The two SYNs have crossed, so this end goes on as a server.
+    SimultaneousOpen,
 }
 
-/// What both roles have.
+/// The state that the client and the server have in common.
 struct Common {
     registry: Arc<Registry>,
+    /// The message that is being sent or received.
     frame: Frame,
-    /// Of the Decline that we would send.
+    /// The version that our Decline would have.
     version: Version,
+    /// When the current wait ends.
     deadline: Option<Instant>,
+    /// When the current exchange began.
+    started: Instant,
+    phase: Phase,
+    /// The program has tried to send in [`Phase::Undecided`].
+    wants_to_send: bool,
     endpoint: Option<Endpoint>,
 }
 
@@ -96,7 +143,7 @@ enum Side {
     Server(server::Stage),
 }
 
-/// Dropping it gives back what it holds, and sleeps.
+/// A handshake in progress. Dropping it releases its resources, and sleeps.
 pub struct Handshake {
     common: Common,
     side: Side,
@@ -111,162 +158,86 @@ impl Handshake {
             frame: Frame::new(),
             version: Version::V1,
             deadline: None,
+            started: sys::now(),
+            phase: Phase::Negotiating,
+            wants_to_send: false,
             endpoint: None,
         };
         let side = match role {
             Role::Client => Side::Client(client::Stage::Connecting),
-            Role::Server => Side::Server(server::Stage::Starting),
+            Role::Server => Side::Server(server::Stage::Starting {
+                is_simultaneous: false,
+            }),
         };
         Ok(slot.write(Self { common, side }))
     }
 
-    /// Sleeps, but only for memory and devices.
+    /// Notes that the program wants to send. The next `advance` leaves [`Phase::Undecided`] for
+    /// good.
+    pub fn prepare_to_send(&mut self) {
+        self.common.wants_to_send = true;
+    }
+
+    /// Takes every step that is possible now. It sleeps for memory and devices, but never for the
+    /// peer.
     pub fn advance(&mut self, sock: &Sock, waiter: &Arc<dyn Waiter>) -> Progress {
+        sys::might_sleep();
         let common = &mut self.common;
         loop {
             let step = match &mut self.side {
                 Side::Client(stage) => stage.step(common, sock, waiter),
                 Side::Server(stage) => stage.step(common, sock, waiter),
             };
-            return Progress::Done(match step {
-                Ok(Step::Again) => continue,
-                Ok(Step::Wait) => return Progress::Pending(common.deadline),
-                Ok(Step::Connected) => match common
-                    .endpoint
-                    .take()
-                    .ok_or(Reason::NO_ACTIVE_LINK)
-                    .and_then(|endpoint| {
-                        let version = endpoint.grant.terms.version;
-                        Ok(Outcome::Smc(endpoint.go_live()?, version))
-                    }) {
-                    Ok(outcome) => outcome,
-                    Err(reason) => common.stop(sock, Stop::Fail(reason, ECONNABORTED)),
-                },
-                Ok(Step::Joined(connection)) => Outcome::Smc(connection, Version::V2),
-                Err(stop) => common.stop(sock, stop),
-            });
+            match step {
+                Ok(Step::Again) => {}
+                Ok(Step::SimultaneousOpen) => {
+                    self.side = Side::Server(server::Stage::Starting {
+                        is_simultaneous: true,
+                    });
+                }
+                Ok(Step::Wait) => return Progress::Pending(common.phase, common.next_poll(sock)),
+                Ok(Step::Connected) => return Progress::Done(common.complete(sock)),
+                Ok(Step::ConnectedLocally(connection)) => {
+                    return Progress::Done(Outcome::Smc(connection, Version::V2))
+                }
+                Err(stop) => return Progress::Done(common.stop(sock, stop)),
+            }
         }
     }
 }
 
 impl Common {
-    fn allow(&mut self, ms: u32) {
-        self.deadline = Some(sys::now().after(ms));
-    }
-
-    fn is_late(&self) -> bool {
-        self.deadline.is_some_and(|deadline| deadline <= sys::now())
-    }
-
-    /// Waits on, or gives `stop` if the time is up.
-    fn wait_or(&self, stop: Stop) -> Result<Step, Stop> {
-        if self.is_late() {
-            Err(stop)
-        } else {
-            Ok(Step::Wait)
-        }
-    }
-
     fn endpoint(&mut self) -> Result<&mut Endpoint, Stop> {
         self.endpoint
             .as_mut()
             .ok_or(Stop::Decline(Reason::NO_ACTIVE_LINK))
     }
 
-    /// Sends the message that `encode` writes, and starts the wait for its answer.
-    fn send(&mut self, sock: &Sock, encode: impl FnOnce(&mut Frame)) -> Result<(), Stop> {
-        self.frame.clear();
-        encode(&mut self.frame);
-        let closed = || sock.is(TcpState::Closed);
-        // A send would take the error that is the program's to find.
-        let sent = if closed() {
-            Err(EPIPE)
-        } else {
-            sock.send_in_band(self.frame.bytes())
-        };
-        self.frame.clear();
-        self.allow(clc::WAIT_MS);
-        sent.map_err(|error| {
-            if closed() {
-                Stop::Silent(Reason::TCP_CLOSED)
-            } else {
-                Stop::Fail(Reason::MEMORY, error)
-            }
-        })
-    }
-
-    /// Sends our Accept or Confirm, once the peer can use our buffer. Returns whether it has.
-    fn grant(
-        &mut self,
-        sock: &Sock,
-        waiter: &Arc<dyn Waiter>,
-        encode: fn(&Grant, &mut Frame),
-    ) -> Result<bool, Stop> {
-        let endpoint = self.endpoint()?;
-        if !endpoint.is_ready(waiter)? {
-            return self.wait_or(Reason::REGISTRATION.into()).map(|_| false);
-        }
-        endpoint.granted = true;
-        let grant = endpoint.grant;
-        self.send(sock, |frame| encode(&grant, frame))
-            .map(|()| true)
-    }
-
-    /// The peer's next message, once it is whole. Takes no byte beyond it.
-    fn poll_message(&mut self, sock: &Sock) -> Result<Option<Message>, Stop> {
-        loop {
-            let count = sock.receive_in_band(self.frame.space());
-            if count == 0 {
-                return Ok(None);
-            }
-            if self.frame.fill(count).map_err(|_| MALFORMED)? {
-                let message = self.frame.parse().map_err(|_| MALFORMED)?;
-                self.frame.clear();
-                return match message {
-                    Message::Decline(decline) => Err(Stop::Declined(decline)),
-                    message => Ok(Some(message)),
-                };
-            }
+    /// Ends a handshake whose exchange is complete. It is too late to decline, so an endpoint that
+    /// can't be opened resets the connection.
+    fn complete(&mut self, sock: &Sock) -> Outcome {
+        match self.open_endpoint() {
+            Ok(outcome) => outcome,
+            Err(reason) => self.stop(sock, Stop::Fail(reason, ECONNABORTED)),
         }
     }
 
-    /// The same, where the peer owes us one.
-    fn expect_message(&mut self, sock: &Sock) -> Result<Option<Message>, Stop> {
-        let ended = !sock.is(TcpState::Established) && !sock.is(TcpState::SynReceived);
-        match self.poll_message(sock)? {
-            None if ended && self.frame.is_empty() => Err(Stop::Silent(Reason::TCP_CLOSED)),
-            None if ended => Err(MALFORMED),
-            None if self.is_late() => Err(LATE),
-            message => Ok(message),
-        }
+    #[inline(never)]
+    fn open_endpoint(&mut self) -> Result<Outcome, Reason> {
+        let endpoint = self.endpoint.take().ok_or(Reason::NO_ACTIVE_LINK)?;
+        let version = endpoint.accept_confirm.params.version;
+        Ok(Outcome::Smc(endpoint.open()?, version))
     }
 
-    /// While the link is confirmed, the peer may only decline. A FIN can overtake its reply.
-    fn expect_silence(&mut self, sock: &Sock) -> Result<(), Stop> {
-        match self.poll_message(sock)? {
-            Some(_) => Err(MALFORMED),
-            None if sock.is(TcpState::Closed) => Err(Stop::Silent(Reason::TCP_CLOSED)),
-            None => Ok(()),
-        }
-    }
-
-    fn decline(&mut self, sock: &Sock, reason: Reason) -> Result<(), Stop> {
-        // If half of a message has arrived, the program would get the rest.
-        if !self.frame.is_empty() {
-            return Err(MALFORMED);
-        }
-        let decline = Decline::new(self.version, self.registry.peer_id, reason);
-        self.send(sock, |frame| decline.encode(frame))
-    }
-
+    /// Ends a handshake without SMC, and sends the Decline if one is due.
     fn stop(&mut self, sock: &Sock, stop: Stop) -> Outcome {
         let tcp = |reason| Outcome::Tcp {
             reason,
             peer_diagnosis: Reason::NONE,
         };
         match stop {
-            Stop::Silent(reason) => tcp(reason),
-            Stop::Decline(reason) => match self.decline(sock, reason) {
+            Stop::FallBack(reason) => tcp(reason),
+            Stop::Decline(reason) => match self.send_decline(sock, reason) {
                 Ok(()) => tcp(reason),
                 Err(stop) => self.stop(sock, stop),
             },
@@ -285,4 +256,36 @@ impl Common {
             }
         }
     }
+}
+
+/// Returns why this end of an established connection can't use SMC, if there is a reason.
+fn reason_to_stay_on_tcp(sock: &Sock, role: Role) -> Option<Reason> {
+    let port = match role {
+        Role::Client => sock.peer_port(),
+        Role::Server => sock.local_port(),
+    };
+    let excludes = |it: Arc<Namespace>| it.exclusions.covers(Some(sock.peer_address()), port);
+    if sock.has_ipsec() {
+        Some(Reason::IPSEC)
+    } else if sock.needs_segments() || sock.has_other_user() {
+        Some(Reason::OPTION_UNSUPPORTED)
+    } else if sock.net().get().is_some_and(excludes) {
+        Some(Reason::EXCLUDED)
+    } else if sys::net::is_paused() {
+        Some(Reason::UNLOADING)
+    } else {
+        None
+    }
+}
+
+/// Classifies the peer's first bytes, and leaves them in TCP's receive queue.
+fn peek_start(sock: &Sock) -> Start {
+    let mut bytes = [0; Start::LEN];
+    let len = sock.peek_in_band(&mut bytes);
+    Start::of(bytes.get(..len).unwrap_or_default())
+}
+
+/// Returns whether either end has closed or reset the TCP connection.
+fn has_ended(sock: &Sock) -> bool {
+    !sock.is(TcpState::Established) && !sock.is(TcpState::SynReceived)
 }

@@ -1,140 +1,376 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The seam: a connection puts bytes at an offset of the peer's ring and publishes its cursors.
-//! Only here is it known whether that is an RDMA write or a store to shared memory.
+//! How a connection's bytes and CDC messages reach its peer.
+//!
+//! [`Transport`] has one variant for each way, and the variant owns all the state that only it
+//! needs. `core/connection` never asks which variant it has. It calls the methods here and the
+//! functions of [`hooks`], whose matches have no wildcard arm. So a new transport is a new file,
+//! and the compiler lists what it has to answer.
 
-mod rdma;
+pub(super) mod hooks;
+mod info;
+pub(super) mod local;
+mod ring;
+pub(super) mod smcd;
+pub(super) mod smcr;
 
-pub use rdma::{LinkPoller, RdmaInlet, RdmaOutlet};
+pub use info::TransportInfo;
+pub(super) use local::NAP_MICROSECONDS;
+pub(super) use ring::{Pieces, Ring};
 
-use super::send_queue::SendQueue;
+use self::{local::Local, smcd::Smcd, smcr::Smcr};
+use super::connection::{Chunks, Connection, SendQueue};
 use crate::{
-    cdc::{Delivery, Flow, Message, Packet, Span, Verdict},
+    cdc::{Changes, Flow, Inbound, Span},
     ism,
-    llc::LinkId,
     sys::Pages,
+    wire::Instant,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
-/// The peer's half of a transport.
-pub enum Outlet {
-    Rdma(RdmaOutlet),
-    Dibs(ism::Outlet),
+/// What carries a socket's bytes, as `smc_diag.h` numbers it. The local device counts as SMC-D.
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Rdma = 0,
+    Tcp = 1,
+    Ism = 2,
+}
+
+/// Which [`Transport`] a connection has. It never changes, so it can be read without the lock.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Smcr,
+    Smcd,
     Local,
 }
 
-impl Outlet {
-    /// The pages that hold the peer's ring, and where it starts, if a program's bytes can be
-    /// copied straight there.
-    pub fn mapped_ring(&self) -> Option<(&Pages, u32)> {
+impl Kind {
+    pub fn mode(self) -> Mode {
         match self {
-            Self::Rdma(_) | Self::Local => None,
-            Self::Dibs(outlet) => outlet.mapped_ring(),
+            Self::Smcr => Mode::Rdma,
+            Self::Smcd | Self::Local => Mode::Ism,
+        }
+    }
+
+    /// Whether both ends can reset the stream before either sees the other's reset.
+    pub(super) fn resets_can_cross(self) -> bool {
+        match self {
+            Self::Smcr | Self::Smcd => true,
+            Self::Local => false,
+        }
+    }
+
+    /// Whether unsent bytes are in the writer's own pages, and not in the reader's already.
+    #[inline]
+    pub(super) fn writer_holds_unsent(self) -> bool {
+        match self {
+            Self::Smcr | Self::Smcd => true,
+            Self::Local => false,
+        }
+    }
+
+    /// Whether a CDC message can be lost, so that a return to TCP needs its markers.
+    pub(super) fn can_lose_messages(self) -> bool {
+        match self {
+            Self::Smcr | Self::Smcd => true,
+            Self::Local => false,
+        }
+    }
+
+    /// Whether bytes that have left the send queue are in the peer's ring, though no message may
+    /// have reported them yet.
+    pub(super) fn ring_precedes_messages(self) -> bool {
+        match self {
+            Self::Smcd => true,
+            Self::Smcr | Self::Local => false,
+        }
+    }
+
+    /// Whether sent bytes stay in the send queue until the peer's adapter has acknowledged them.
+    pub(super) fn awaits_acknowledgements(self) -> bool {
+        match self {
+            Self::Smcr => true,
+            Self::Smcd | Self::Local => false,
+        }
+    }
+
+    /// Whether the stream has no network path of its own, and so stops when TCP's is blocked.
+    pub(super) fn follows_tcp_path(self) -> bool {
+        match self {
+            Self::Smcr | Self::Smcd => false,
+            Self::Local => true,
         }
     }
 }
 
-/// Our half.
-pub enum Inlet {
-    Rdma(RdmaInlet),
-    Dibs(ism::Channel),
-    /// The peer's token differs in its lowest bit.
-    Local {
-        token: u64,
-    },
+/// A connection's transport. It lasts as long as the connection, because bytes that have arrived
+/// can still be read after the device has been [detached](Self::detach).
+// A plain tag makes each match one comparison.
+#[repr(u8)]
+pub(super) enum Transport {
+    Smcr(Smcr),
+    Smcd(Smcd),
+    Local(Local),
 }
 
-/// What became of a message and the bytes before it.
-pub enum Sent {
-    Delivered(u32),
-    /// A local peer has these bytes already, and the caller gives it the message.
-    ByHand(u32, Message),
-    /// `Connection::delivered` follows, or a move to another link.
-    InFlight,
-    /// Nothing went. `Connection::resume` follows, a move, or the end of the transport.
-    Later,
+/// The default is a local end that is not attached, and so holds nothing.
+impl Default for Transport {
+    fn default() -> Self {
+        Self::Local(Local::default())
+    }
 }
 
-/// What became of the way to the peer.
-pub enum Rerouted {
-    Same,
-    /// Nothing is in flight any more, and this many of the oldest bytes are no longer needed.
-    Moved(u32),
-    Lost,
+/// The way to the peer's buffer, which the handshake finds.
+pub enum Tx {
+    Smcr(smcr::Tx),
+    Smcd(ism::Tx),
+    Local,
 }
 
-/// Dropping it sleeps.
-pub struct Transport {
-    pub outlet: Option<Outlet>,
-    pub inlet: Inlet,
+/// The outcome of [`Transport::transmit`].
+pub(super) enum Sent {
+    /// The message has gone, and this many of the send queue's oldest bytes are no longer needed.
+    Released(u32),
+    /// The message has gone, and the send queue stays as it is for now.
+    Posted,
+    /// Nothing has gone. The transport calls `Connection::resume` when it has room, or it fails.
+    Blocked,
+}
+
+/// The device's resources, after they have left a connection. Dropping them sleeps.
+pub(super) enum Detached {
+    Smcr(smcr::Attachment),
+    Smcd(smcd::Attachment),
+    Local,
+}
+
+impl Detached {
+    /// Frees them. `received` bytes have passed through our buffer, which serves another connection
+    /// only if it `is_reusable`. Sleeps.
+    pub fn free(self, received: u64, is_reusable: bool) {
+        match self {
+            Self::Smcr(attachment) => attachment.free(received, is_reusable),
+            Self::Smcd(attachment) => drop(attachment),
+            Self::Local => {}
+        }
+    }
+}
+
+/// Lets a reader that busy-polls look for messages itself, while its connection is unlocked.
+pub(super) struct Poller(Option<smcr::Poller>);
+
+impl Poller {
+    /// Takes in the messages that have arrived. The caller must hold no spinlock.
+    pub fn poll(&self) {
+        self.0.iter().for_each(smcr::Poller::poll);
+    }
 }
 
 impl Transport {
-    /// Moves up to `limit` bytes from the queue into the peer's ring, and sends a message.
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Smcr(_) => Kind::Smcr,
+            Self::Smcd(_) => Kind::Smcd,
+            Self::Local(_) => Kind::Local,
+        }
+    }
+
+    /// Whether messages can still pass. The connection sets no timer once this is false, since
+    /// nothing would cancel it.
+    #[inline]
+    pub fn is_attached(&self) -> bool {
+        match self {
+            Self::Smcr(smcr) => smcr.is_attached(),
+            Self::Smcd(smcd) => smcd.is_attached(),
+            Self::Local(local) => local.is_attached(),
+        }
+    }
+
+    /// Takes the device's resources out, so that the caller can free them outside the lock.
+    pub fn detach(&mut self) -> Option<Detached> {
+        match self {
+            Self::Smcr(smcr) => smcr.detach().map(Detached::Smcr),
+            Self::Smcd(smcd) => smcd.detach().map(Detached::Smcd),
+            Self::Local(local) => local.detach().then_some(Detached::Local),
+        }
+    }
+
+    /// Frees the memory that a detached transport has no more use for.
+    pub fn clear(&mut self) {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => {}
+            Self::Local(local) => local.clear(),
+        }
+    }
+
+    /// Moves up to `limit` bytes from `queue` to the peer, and sends a CDC message after them.
     #[inline]
     pub fn transmit(&mut self, flow: &mut Flow, queue: &SendQueue, limit: u32) -> Result<Sent> {
-        match (&mut self.outlet, &self.inlet) {
-            (Some(Outlet::Local), _) => {
-                flow.outbound.produce(limit);
-                Ok(Sent::ByHand(limit, flow.announce()))
-            }
-            (Some(Outlet::Dibs(outlet)), _) => {
-                let moved = flow.outbound.fill(limit, u32::MAX, |to, back, most| {
-                    let (pages, from, len) = queue.piece(back, most)?;
-                    outlet.write(to, pages, from, len).map(|()| len)
-                })?;
-                outlet.publish(&flow.announce())?;
-                Ok(Sent::Delivered(moved))
-            }
-            (Some(Outlet::Rdma(outlet)), Inlet::Rdma(inlet)) => {
-                Ok(outlet.transmit(&inlet.lease, flow, queue, limit))
-            }
-            _ => Ok(Sent::Later),
+        match self {
+            Self::Smcr(smcr) => Ok(smcr.transmit(flow, queue, limit)),
+            Self::Smcd(smcd) => smcd.transmit(flow, queue, limit),
+            Self::Local(local) => Ok(local.transmit(flow, limit)),
         }
     }
 
-    /// A message has been acknowledged. Returns how many of the oldest bytes are no longer needed.
+    /// Whether a message awaits its acknowledgement, so that small writes can gather behind it.
     #[inline]
-    pub fn delivered(&mut self, flow: &mut Flow, delivery: Delivery) -> u32 {
-        match &mut self.outlet {
-            Some(Outlet::Rdma(outlet)) => outlet.sender.delivered(flow, delivery),
-            _ => 0,
+    pub fn has_message_in_flight(&self) -> bool {
+        match self {
+            Self::Smcr(smcr) => smcr.has_message_in_flight(),
+            Self::Smcd(_) | Self::Local(_) => false,
         }
     }
 
-    /// Looks for the way to the peer: at first, and whenever a link has gone.
-    pub fn reroute(&mut self, flow: &mut Flow) -> Rerouted {
-        match (&mut self.outlet, &self.inlet) {
-            (Some(Outlet::Rdma(outlet)), Inlet::Rdma(inlet)) => outlet.reroute(&inlet.lease, flow),
-            _ => Rerouted::Same,
-        }
-    }
-
+    /// The peer's ring, if a program's bytes can be copied straight into it.
     #[inline]
-    pub fn receive(&mut self, packet: &Packet, link: LinkId, flow: &Flow) -> Verdict {
-        match &mut self.inlet {
-            Inlet::Rdma(inlet) => inlet.receive(packet, link, flow),
-            Inlet::Dibs(_) | Inlet::Local { .. } => Verdict::Ignore,
+    pub fn mapped_ring(&mut self) -> Option<smcd::MappedRing<'_>> {
+        match self {
+            Self::Smcd(smcd) => smcd.mapped_ring(),
+            Self::Smcr(_) | Self::Local(_) => None,
         }
     }
 
-    /// Whether a message from before the peer's move to another link is still missing.
-    pub fn is_in_doubt(&self) -> bool {
-        matches!(&self.inlet, Inlet::Rdma(inlet) if inlet.receiver.is_in_doubt())
-    }
-
-    /// Makes bytes that the peer has put into our ring visible to the CPU.
+    /// Notes that the program has written.
     #[inline]
-    pub fn arrived(&self, span: Span) {
-        if let Inlet::Rdma(inlet) = &self.inlet {
-            inlet.lease.arrived(span, inlet.last_link);
+    pub fn note_write(&mut self) {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => {}
+            Self::Local(local) => local.note_write(),
         }
     }
 
-    /// Lets our ring go. It serves another connection only if `reusable`. Sleeps.
-    pub fn close(mut self, received: u64, reusable: bool) {
-        if let Inlet::Rdma(RdmaInlet { lease, .. }) = &mut self.inlet {
-            lease.end(received, reusable);
+    /// Notes what a message from the peer has changed, before any new byte is read.
+    #[inline]
+    pub fn note_changes(&mut self, changes: &Changes) {
+        match self {
+            Self::Smcr(smcr) => smcr.sync_for_cpu(changes.arrival.span),
+            Self::Smcd(smcd) => smcd.note_changes(changes),
+            Self::Local(_) => {}
+        }
+    }
+
+    /// Finds the received bytes at `span`, which follow `before` bytes of the stream. Returns their
+    /// pages, their place, and how many of them are there.
+    #[inline(always)]
+    pub fn find(&self, before: u64, span: Span) -> Option<(&Pages, Pieces, u32)> {
+        match self {
+            Self::Smcr(smcr) => Some(smcr.ring().find(span)),
+            Self::Smcd(smcd) => Some(smcd.ring().find(span)),
+            Self::Local(local) => local.find(before, span),
+        }
+    }
+
+    /// Finds received bytes in a ring that another has replaced.
+    pub fn find_in_old_ring(&self, span: Span) -> Option<(&Pages, Pieces, u32)> {
+        match self {
+            Self::Smcr(smcr) => Some(smcr.old_ring()?.find(span)),
+            Self::Smcd(_) | Self::Local(_) => None,
+        }
+    }
+
+    /// The chain that holds the received bytes, if they aren't in a ring.
+    #[inline]
+    pub fn received_chunks(&mut self) -> Option<&mut Chunks> {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => None,
+            Self::Local(local) => Some(local.chunks()),
+        }
+    }
+
+    /// Frees the bytes that a short read has consumed. No reader may be copying.
+    #[inline(always)]
+    pub fn free_consumed(&mut self, inbound: &Inbound) {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => {}
+            Self::Local(local) => local.free_consumed(inbound, false),
+        }
+    }
+
+    /// How many bytes of memory the receiving side holds.
+    pub fn receive_memory(&self, inbound: &Inbound) -> u32 {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => inbound.size(),
+            Self::Local(_) => inbound.unread(),
+        }
+    }
+
+    /// Whether the peer's writer can have no memory until our program has read.
+    #[inline]
+    pub fn blocks_peer(&self) -> bool {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => false,
+            Self::Local(local) => local.blocks_peer(),
+        }
+    }
+
+    /// Notes that our cgroup can pay for received bytes again.
+    pub fn lift_cgroup_limit(&mut self) {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => {}
+            Self::Local(local) => local.lift_cgroup_limit(),
+        }
+    }
+
+    /// The peer's connection, if our unsent bytes are in its memory.
+    #[inline]
+    pub fn reader(&self) -> Option<&Arc<Connection>> {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => None,
+            Self::Local(local) => local.peer(),
+        }
+    }
+
+    /// Whether a reader that has found nothing should nap, and not ask to be woken.
+    #[inline]
+    pub fn should_nap(&mut self) -> bool {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => false,
+            Self::Local(local) => local.should_nap(),
+        }
+    }
+
+    pub fn poller(&self) -> Poller {
+        match self {
+            Self::Smcr(smcr) => Poller(smcr.poller()),
+            Self::Smcd(_) | Self::Local(_) => Poller(None),
+        }
+    }
+
+    /// Whether it can be detached, now that our last message has been sent. A ring has to stay
+    /// until the peer has promised not to write to it (RFC 7609, section 4.4.2), and a failover may
+    /// have to repeat a message that has not been acknowledged.
+    pub fn can_detach(&self, flow: &Flow) -> bool {
+        match self {
+            Self::Smcr(smcr) => flow.peer_is_final() && !smcr.has_message_in_flight(),
+            Self::Smcd(_) => flow.peer_is_final(),
+            Self::Local(_) => true,
+        }
+    }
+
+    /// Whether the peer has gone in a way that no device or link group will report.
+    pub fn has_lost_peer(&self) -> bool {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => false,
+            Self::Local(local) => local.peer().is_none(),
+        }
+    }
+
+    /// When [`hooks::expire`] next has something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        match self {
+            Self::Smcr(smcr) => smcr.deadline(),
+            Self::Smcd(_) => None,
+            Self::Local(local) => local.deadline(),
+        }
+    }
+
+    /// `None` before the connection is open, and after it has been detached.
+    pub fn info(&self) -> Option<TransportInfo> {
+        match self {
+            Self::Smcr(smcr) => smcr.info(),
+            Self::Smcd(smcd) => smcd.info(),
+            Self::Local(local) => local.info(),
         }
     }
 }

@@ -1,93 +1,168 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A place for a link: one queue pair, shared by connections and by its group's control messages.
+//! An SMC-R link: one queue pair, which connections share with their group's LLC messages.
 
-use super::{waiting::Waiting, Port};
+use super::{
+    bundles,
+    quirks::{self, Quirks},
+    waiting::WaitingSenders,
+    Port,
+};
 use crate::{
-    llc::{self, LinkEnd, Pulse},
+    llc::{self, rkey::RMB_ADDRESS, LinkActivity, LinkEnd},
     sys::{
         self,
         errno::{ENOLINK, EOPNOTSUPP},
-        ib::{Batch, Completion, Domain, Path, QueuePair, Region, SendQueue, Shape},
+        ib::{
+            Batch, Completion, Device, Domain, Path, QueuePair, QueuePairConfig, Region, SendQueue,
+            Workarounds,
+        },
         new_bh_lock, BhLock, Drain, Pages,
     },
     wire::{Mac, Version},
 };
+use core::mem::{replace, take};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
-/// Requests that data never takes, so that control messages always fit.
+/// How many work requests data never takes, so that LLC messages always fit.
 const RESERVED: u32 = 3 * llc::WINDOW as u32;
-/// The least that a sender is let in for: a write on each side of the wrap, and a message.
-const LEAST_BATCH: u32 = 3;
-/// Devices don't say how much they can inline, so these are tried in turn.
-const INLINE_SIZES: [u32; 3] = [256, 64, 0];
+/// The fewest work requests that a sender is admitted for: an RDMA write on each side of the ring's
+/// wrap, and a CDC message.
+const MIN_DATA_REQUESTS: u32 = 3;
+/// How often one run of the tasklet polls the completion queue, at most.
 const BATCHES_PER_DRAIN: usize = 8;
+/// A packet sequence number has 24 bits.
+const PSN_MASK: u32 = 0xff_ffff;
 
 /// What a link reports, in order and with its send queue unlocked. None of these may sleep.
-pub trait LinkEvents {
-    /// The message's next `overflow` bytes can be had from `Link::read_overflow`.
+pub(super) trait LinkEvents {
+    /// A message has arrived. `Link::read_overflow` has its next `overflow` bytes.
     fn received(&self, message: &[u8], overflow: u16);
+    /// The work request with `tag` has completed.
     fn delivered(&self, tag: u64);
-    /// The sender in `slot`, which was turned away, may try again.
+    /// The sender in `slot`, which found the send queue full, may try again.
     fn has_room(&self, slot: usize);
+    /// A work request has failed, and the link is of no more use.
     fn failed(&self);
 }
 
-/// How many requests a link should take in each direction, and whether they may be bundles.
+/// What a group wants of a link's queues. The device's limits may lower the depths.
 #[derive(Clone, Copy)]
-pub struct Depths {
-    pub send: u32,
-    pub receive: u32,
-    pub bundles: bool,
+pub(super) struct QueueConfig {
+    pub(super) send_depth: u32,
+    pub(super) receive_depth: u32,
+    /// Both ends have agreed to bundles.
+    pub(super) bundles: bool,
 }
 
-/// How soon a sender must hear that its request has completed.
+impl QueueConfig {
+    /// Fits this to `device`. The result asks for no inline sends.
+    fn fit_to(self, device: &Device, version: Version) -> Result<QueuePairConfig> {
+        let limits = &device.limits;
+        // Both queues share one completion queue.
+        let max_depth = limits.work_requests.min(limits.completions / 2);
+        let wanted = self.send_depth.max(2 * RESERVED);
+        let send_depth = wanted
+            .checked_next_power_of_two()
+            .and_then(|wanted| wanted.min(max_depth).checked_ilog2())
+            .map(|bits| 1 << bits)
+            .filter(|&depth| depth >= 2 * RESERVED)
+            .ok_or(ENOSPC)?;
+        let quirks = Quirks::of(device.driver);
+        Ok(QueuePairConfig {
+            send_depth,
+            receive_depth: self.receive_depth.min(max_depth),
+            max_inline: 0,
+            bundles: self.bundles,
+            overflow: match version {
+                Version::V1 => 0,
+                Version::V2 => llc::MAX_SIZE as u32,
+            },
+            workarounds: Workarounds {
+                interrupt_self: quirks.interrupt_self,
+                fence_registrations: quirks.fence_registrations,
+                isolate_before_halt: quirks.isolate_before_halt,
+                halt_before_destroy: quirks.halt_before_destroy,
+            },
+        })
+    }
+}
+
+/// How soon a sender must be told that its work request has completed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Notice {
+    /// The completion raises an interrupt.
     Prompt,
-    /// Within two jiffies, which can save an interrupt.
-    Leisurely,
+    /// The completion is found within two jiffies, which can save an interrupt.
+    Deferred,
 }
 
+/// The default is the state of a closed link.
 #[derive(Default)]
 struct State {
+    /// `connect` takes this out while it sleeps.
     queue_pair: Option<QueuePair>,
-    home: Option<(Port, Arc<Domain>)>,
-    waiting: Waiting,
+    /// The port that the link is open on, and its protection domain.
+    port: Option<(Port, Arc<Domain>)>,
+    waiting: WaitingSenders,
     bundles: bool,
-    /// A request was refused, which leaves the queue in no known state.
+    quirks: Quirks,
+    /// A work request was refused or has failed, which leaves the queue in no known state.
     broken: bool,
-    /// Since the last pulse.
+    /// A message has arrived since `take_activity`.
     heard: bool,
+    /// Sends were outstanding at `take_activity`, and none has completed since.
     stuck: bool,
+    /// A message has arrived since `take_has_received`.
+    has_received: bool,
 }
 
 impl State {
+    /// Returns the queue pair, if requests may be posted to it.
     #[inline]
     fn working(&mut self) -> Result<&mut QueuePair> {
         let queue_pair = self.queue_pair.as_mut();
         queue_pair.filter(|_| !self.broken).ok_or(ENOLINK)
     }
 
+    /// Notes what `batch` says about the link's health, and returns whether a send has completed.
+    #[inline]
+    fn note_completions(&mut self, batch: &Batch) -> bool {
+        let mut has_sent = false;
+        for completion in batch.completions() {
+            match completion {
+                Completion::Received { .. } => {
+                    self.heard = true;
+                    self.has_received = true;
+                }
+                Completion::Sent { .. } => has_sent = true,
+                Completion::Failed => self.broken = true,
+            }
+        }
+        self.stuck &= !has_sent;
+        has_sent
+    }
+
     #[inline]
     fn post_open_bundle(&mut self) -> Result {
-        let Some(queue_pair) = self.working().ok().filter(|it| it.send.has_open_bundle()) else {
+        let Ok(queue_pair) = self.working() else {
             return Ok(());
         };
-        let posted = queue_pair.send.seal().and(queue_pair.post(true));
-        posted.inspect_err(|_| self.broken = true)
+        bundles::on_send_completion(queue_pair).inspect_err(|_| self.broken = true)
     }
 
     fn is_idle(&self) -> bool {
-        let queue_pair = self.queue_pair.as_ref();
-        queue_pair.is_none_or(|queue_pair| queue_pair.send.is_idle())
+        self.queue_pair.as_ref().is_none_or(QueuePair::is_idle)
     }
 }
 
-/// `open`, `connect`, `register` and `close` sleep, and must not overlap.
+/// One of a group's links, which can be opened and closed many times.
+///
+/// `open`, `connect`, `create_region` and `close` sleep, and must not overlap. The group's `setup`
+/// mutex sees to that.
 #[pin_data]
 pub struct Link {
-    /// Held while completions are taken and reported, which keeps them in order.
+    /// This is held while completions are polled and reported, which keeps them in order.
     #[pin]
     batch: BhLock<Batch>,
     #[pin]
@@ -95,76 +170,72 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new() -> impl PinInit<Self> {
+    pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             batch <- new_bh_lock!(Batch::default()),
             state <- new_bh_lock!(State::default()),
         })
     }
 
-    /// Makes the queue pair. `owner`'s tasklet must call `drain`.
-    pub fn open<T: Drain>(
+    /// Creates the queue pair on `port`, and returns what the peer needs to connect to it. The
+    /// tasklet of `owner` must call `drain`.
+    pub(super) fn open<T: Drain>(
         &self,
         port: Port,
         version: Version,
-        depths: Depths,
+        wanted: QueueConfig,
         owner: Arc<T>,
     ) -> Result<LinkEnd> {
+        sys::might_sleep();
         let Port { device, source } = &port;
-        let most = device
-            .limits
-            .work_requests
-            .min(device.limits.completions / 2);
-        let wanted = depths.send.max(2 * RESERVED).checked_next_power_of_two();
-        let send_depth = wanted
-            .and_then(|wanted| wanted.min(most).checked_ilog2())
-            .map(|bits| 1 << bits)
-            .filter(|&depth| depth >= 2 * RESERVED)
-            .ok_or(ENOSPC)?;
-        let overflow = match version {
-            Version::V1 => 0,
-            Version::V2 => llc::MAX_SIZE as u32,
+        let config = wanted.fit_to(device, version)?;
+        let mtu = device.mtu(source)?;
+        let domain = Domain::new(device)?;
+        let batch = Batch::new(&config)?;
+        let create = |&max_inline: &u32| {
+            let config = QueuePairConfig {
+                max_inline,
+                ..config
+            };
+            QueuePair::new(&domain, *source, &config, owner.clone()).ok()
         };
-        let (mtu, domain) = (device.mtu(source)?, Domain::new(device)?);
-        let shape = |max_inline| Shape {
-            send_depth,
-            receive_depth: depths.receive.min(most),
-            max_inline,
-            bundles: depths.bundles,
-            overflow,
-        };
-        let make = |shape| QueuePair::new(&domain, *source, &shape, owner.clone()).ok();
-        let batch = Batch::new(&shape(0))?;
-        let mut shapes = INLINE_SIZES.into_iter().map(shape);
-        let queue_pair = shapes.find_map(make).ok_or(ENOMEM)?;
+        let mut inline_sizes = quirks::inline_sizes(device.driver).iter();
+        let queue_pair = inline_sizes.find_map(create).ok_or(ENOMEM)?;
         let end = LinkEnd {
             port: port.name(),
             queue_pair: queue_pair.number(),
-            psn: u32::from_ne_bytes(sys::random()) & 0xff_ffff,
+            psn: u32::from_ne_bytes(sys::random()) & PSN_MASK,
             mtu,
         };
         self.replace_batch(batch);
         let mut state = self.state.lock();
-        (state.queue_pair, state.home) = (Some(queue_pair), Some((port, domain)));
-        state.bundles = depths.bundles;
+        state.queue_pair = Some(queue_pair);
+        state.quirks = Quirks::of(device.driver);
+        state.port = Some((port, domain));
+        state.bundles = config.bundles;
         Ok(end)
     }
 
     fn replace_batch(&self, batch: Batch) {
-        let old = core::mem::replace(&mut *self.batch.lock(), batch);
+        // Freeing the old one may sleep, so that happens after the lock is released.
+        let old = replace(&mut *self.batch.lock(), batch);
         drop(old);
     }
 
-    /// Its port, while it is open.
+    /// Returns the link's port, while the link is open.
     pub fn port(&self) -> Option<Port> {
-        self.state
-            .lock()
-            .home
-            .as_ref()
-            .map(|(port, _)| port.clone())
+        let state = self.state.lock();
+        state.port.as_ref().map(|(port, _)| port.clone())
     }
 
-    pub fn connect(&self, ours: &LinkEnd, theirs: &LinkEnd, gateway: Option<Mac>) -> Result {
+    /// Returns whether the link is open on a port that is down, or has lost its GID or its device.
+    pub(super) fn has_lost_port(&self) -> bool {
+        self.port().is_some_and(|port| port.interface().is_none())
+    }
+
+    /// Connects the queue pair to the peer's, directly or through the router `gateway`.
+    pub(super) fn connect(&self, ours: &LinkEnd, theirs: &LinkEnd, gateway: Option<Mac>) -> Result {
+        sys::might_sleep();
         let path = Path {
             gid: theirs.port.gid,
             next_hop: gateway.unwrap_or(theirs.port.mac),
@@ -173,19 +244,26 @@ impl Link {
             psn: theirs.psn,
             mtu: theirs.mtu.min(ours.mtu),
             timeout: 15,
+            retry_count: 7,
             rnr_timer: 5,
+            rnr_retry: 7,
         };
         let mut queue_pair = self.state.lock().queue_pair.take().ok_or(ENOLINK)?;
         let result = queue_pair.connect(&path, ours.psn);
-        // Its tasklet may have come for a completion meanwhile.
-        self.state.lock().queue_pair.insert(queue_pair).poke();
+        // The tasklet may have run for a completion in the meantime, and found no queue pair.
+        let mut state = self.state.lock();
+        state.queue_pair.insert(queue_pair).schedule_drain();
         result
     }
 
-    /// Stops the queue pair, reports what it had completed, and lets it go. Afterwards no event is
-    /// reported, and neither end's writes pass.
-    pub fn close(&self, events: &impl LinkEvents) {
-        let queue_pair = self.state.lock().queue_pair.take();
+    /// Stops the queue pair, reports what it had completed, and destroys it. Afterwards no event is
+    /// reported, and neither end's RDMA writes get through.
+    pub(super) fn close(&self, events: &impl LinkEvents) {
+        sys::might_sleep();
+        let (queue_pair, quirks) = {
+            let mut state = self.state.lock();
+            (state.queue_pair.take(), state.quirks)
+        };
         if let Some(mut queue_pair) = queue_pair {
             queue_pair.halt();
             let mut more = true;
@@ -194,151 +272,160 @@ impl Link {
                 more = queue_pair.poll(batch);
                 report(batch, events);
             }
-            // Soft-RoCE waits for its packets to leave, which on a dead path they may not.
-            sys::drop_later(queue_pair);
+            if quirks.destroy_in_background {
+                sys::drop_later(queue_pair);
+            }
         }
         self.replace_batch(Batch::default());
-        let state = core::mem::take(&mut *self.state.lock());
+        // Dropping the protection domain sleeps, so that happens after the lock is released.
+        let state = take(&mut *self.state.lock());
         drop(state);
     }
 
-    /// The most that one RMB may have.
-    pub fn largest_rmb(&self) -> Option<u32> {
+    /// Returns the size of the largest RMB that the device can register, while the link is open.
+    pub(super) fn largest_rmb(&self) -> Option<u32> {
         let pages = self.port()?.device.limits.region_pages;
         Some(pages.saturating_mul(PAGE_SIZE as u32))
     }
 
-    /// Prepares `pages` for the peer's writes on this link, if it is open. Sleeps.
-    pub fn region(&self, pages: &Pages) -> Result<Option<Arc<Region>>> {
+    /// Creates a memory region for the RMB in `pages`, or returns `None` if the link isn't open.
+    pub(super) fn create_region(&self, pages: &Pages) -> Result<Option<Arc<Region>>> {
+        sys::might_sleep();
         let (domain, bundles) = {
             let state = self.state.lock();
-            let domain = state.home.as_ref().map(|(_, domain)| domain.clone());
+            let domain = state.port.as_ref().map(|(_, domain)| domain.clone());
             (domain, state.bundles)
         };
-        let region = |domain| {
-            let region = Region::new(&domain, pages.clone())?;
-            // A sync would undo what the CPU has copied there from a bundle.
-            if bundles && region.needs_sync {
-                return Err(EOPNOTSUPP);
-            }
-            Ok(Arc::new(region, GFP_KERNEL)?)
+        let Some(domain) = domain else {
+            return Ok(None);
         };
-        domain.map(region).transpose()
+        let region = Region::new(&domain, pages.clone(), RMB_ADDRESS)?;
+        // A DMA sync would overwrite the bytes that the CPU has copied there from a bundle.
+        if bundles && region.needs_sync {
+            return Err(EOPNOTSUPP);
+        }
+        Ok(Some(Arc::new(region, GFP_KERNEL)?))
     }
 
-    /// Posts what `stage` puts into the send queue, which may use the reserve.
-    pub fn send_control(&self, stage: impl FnOnce(&mut SendQueue) -> Result) -> Result {
+    /// Posts the work requests that `stage` puts into the send queue. They may use the reserve.
+    pub(super) fn send_control(&self, stage: impl FnOnce(&mut SendQueue) -> Result) -> Result {
         let mut state = self.state.lock();
         let queue_pair = state.working()?;
-        stage(&mut queue_pair.send)
+        stage(queue_pair.send_queue())
             .and(queue_pair.post(true))
             .inspect_err(|_| state.broken = true)
     }
 
-    /// Posts what `stage` puts into the send queue, in no more requests than it is told. Without
-    /// room it returns `None`, and `has_room` follows.
+    /// Posts the work requests that `stage` puts into the send queue. `stage` is told how many it
+    /// may use. If there is no room, this returns `None`, and the sender in `slot` is told when
+    /// there is.
     #[inline]
-    pub fn send_data(
+    pub(super) fn send_data(
         &self,
         slot: usize,
         stage: impl FnOnce(&mut SendQueue, u32) -> Result<Notice>,
     ) -> Result<Option<Notice>> {
         let state = &mut *self.state.lock();
         let queue_pair = state.working()?;
-        let queue = &mut queue_pair.send;
+        let queue = queue_pair.send_queue();
         let room = queue
             .free()
             .saturating_sub(RESERVED)
             .min(queue.room_in_chain());
-        if room < LEAST_BATCH {
+        if room < MIN_DATA_REQUESTS {
             state.waiting.set(slot, true);
             return Ok(None);
         }
         let staged = stage(queue, room);
         queue_pair
-            .post(staged != Ok(Notice::Leisurely))
+            .post(staged != Ok(Notice::Deferred))
             .and(staged)
             .map(Some)
             .inspect_err(|_| state.broken = true)
     }
 
-    /// Whether all that was sent has been acknowledged.
-    pub fn is_idle(&self) -> bool {
+    /// Returns whether everything that was sent has been acknowledged.
+    pub(super) fn is_idle(&self) -> bool {
         self.state.lock().is_idle()
     }
 
-    /// What it has done since the last call.
-    pub fn pulse(&self) -> Pulse {
+    /// Returns whether a message has arrived since the last call.
+    pub(super) fn take_has_received(&self) -> bool {
+        take(&mut self.state.lock().has_received)
+    }
+
+    /// Returns what the link has done since the last call.
+    pub(super) fn take_activity(&self) -> LinkActivity {
         let mut state = self.state.lock();
-        let pulse = Pulse {
+        let activity = LinkActivity {
             heard: state.heard,
             stuck: state.stuck,
         };
-        (state.heard, state.stuck) = (false, !state.is_idle());
-        // Soft-RoCE doesn't count a failure as solicited, so an idle link's may be waiting.
-        if let Some(queue_pair) = state.queue_pair.as_ref().filter(|_| state.bundles) {
-            queue_pair.poke();
+        state.heard = false;
+        state.stuck = !state.is_idle();
+        // An idle link with bundles is notified of solicited completions only.
+        let must_poll = state.bundles && state.quirks.poll_for_failures;
+        if let Some(queue_pair) = state.queue_pair.as_ref().filter(|_| must_poll) {
+            queue_pair.schedule_drain();
         }
-        pulse
+        activity
     }
 
-    /// Copies the start of the last long message's overflow. Nothing comes of a link that is closing.
-    pub fn read_overflow(&self, tail: &mut [u8]) -> Result {
+    /// Fills `tail` from the start of the last long message's overflow. This fails on a link that
+    /// is being closed.
+    pub(super) fn read_overflow(&self, tail: &mut [u8]) -> Result {
         let state = self.state.lock();
-        state
-            .queue_pair
-            .as_ref()
-            .ok_or(ENOLINK)?
-            .read_overflow(tail)
+        let queue_pair = state.queue_pair.as_ref().ok_or(ENOLINK)?;
+        queue_pair.read_overflow(tail)
     }
 
     /// Reports a bounded number of completions, and returns whether more are waiting.
-    pub fn drain(&self, events: &impl LinkEvents) -> bool {
+    pub(super) fn drain(&self, events: &impl LinkEvents) -> bool {
         let batch = &mut *self.batch.lock();
         (0..BATCHES_PER_DRAIN).all(|_| self.drain_batch(batch, events, true))
     }
 
-    /// Reports some completions without waiting for their interrupt, unless another CPU is at it.
-    pub fn busy_poll(&self, events: &impl LinkEvents) {
+    /// Reports one batch of completions without waiting for their interrupt, unless another CPU is
+    /// already draining the link.
+    pub(super) fn busy_poll(&self, events: &impl LinkEvents) {
         if let Some(mut batch) = self.batch.try_lock() {
             self.drain_batch(&mut batch, events, false);
         }
     }
 
+    /// Polls once and reports the result. Returns whether more completions may be waiting. If none
+    /// are and it `rearms`, it asks for the next interrupt.
     fn drain_batch(&self, batch: &mut Batch, events: &impl LinkEvents, rearms: bool) -> bool {
-        let (more, someone_waits, refused) = {
+        let (more, has_waiting_senders, post_failed) = {
             let state = &mut *self.state.lock();
             let Some(queue_pair) = &mut state.queue_pair else {
                 return false;
             };
             let more = queue_pair.poll(batch) || (rearms && queue_pair.rearm());
-            let mut has_moved = false;
-            for completion in batch.completions() {
-                match completion {
-                    Completion::Received { .. } => state.heard = true,
-                    Completion::Sent { .. } => has_moved = true,
-                    Completion::Failed => state.broken = true,
-                }
-            }
-            state.stuck &= !has_moved;
-            let refused = has_moved && state.post_open_bundle().is_err();
-            (more, !state.waiting.is_empty(), refused)
+            let has_sent = state.note_completions(batch);
+            let post_failed = has_sent && state.post_open_bundle().is_err();
+            (more, !state.waiting.is_empty(), post_failed)
         };
-        // Those who were turned away go first, or a busy sender would starve them.
-        while let Some(slot) = someone_waits.then(|| self.next_waiter()).flatten() {
-            events.has_room(slot);
+        // The senders that found the queue full go first, or a busy one would starve them.
+        if has_waiting_senders {
+            while let Some(slot) = self.next_waiting_sender() {
+                events.has_room(slot);
+            }
         }
         report(batch, events);
-        if refused {
+        if post_failed {
             events.failed();
         }
         more
     }
 
-    fn next_waiter(&self) -> Option<usize> {
+    /// Takes the next waiting sender's slot, if the send queue has room for it.
+    fn next_waiting_sender(&self) -> Option<usize> {
         let mut state = self.state.lock();
-        let has_room = state.working().ok()?.send.free() >= RESERVED + LEAST_BATCH;
-        has_room.then(|| state.waiting.next()).flatten()
+        if state.working().ok()?.send_queue().free() < RESERVED + MIN_DATA_REQUESTS {
+            return None;
+        }
+        state.waiting.pop()
     }
 }
 

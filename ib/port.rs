@@ -2,6 +2,7 @@
 
 //! A device's port, with the GID that a link would use on it.
 
+use super::quirks::Quirks;
 use crate::{
     clc,
     sys::{
@@ -19,10 +20,10 @@ use kernel::{
     time::{delay::fsleep, Delta},
 };
 
-/// How long a router may take to give its address.
+/// How long it may take to resolve a router's MAC address.
 const ARP_MS: u32 = 500;
 
-/// Over IP, only addresses of one kind reach each other.
+/// The kind of an IP address or a GID. Over IP, only addresses of one kind reach each other.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum AddressKind {
     Ipv4,
@@ -31,6 +32,7 @@ pub enum AddressKind {
 }
 
 impl AddressKind {
+    /// Classifies an address, in which IPv4 is mapped to IPv6.
     pub fn of(address: impl Into<Ipv6Addr>) -> Self {
         match address.into() {
             address if address.to_ipv4_mapped().is_some() => Self::Ipv4,
@@ -40,6 +42,7 @@ impl AddressKind {
     }
 }
 
+/// A port of an RDMA device, with one of its GIDs.
 #[derive(Clone)]
 pub struct Port {
     pub device: Arc<Device>,
@@ -47,21 +50,23 @@ pub struct Port {
 }
 
 impl Port {
-    /// The kinds of GID that `version` can use for such an address, the best first.
+    /// Returns the kinds of GID that `version` can use for such an address, the best first.
     pub fn encapsulations(version: Version, address: AddressKind) -> &'static [Roce] {
         match (version, address) {
-            // Soft-RoCE has no RoCEv1 GIDs.
+            // Many devices have no RoCEv1 GIDs. Their GID tables show that, so it is no quirk.
             (Version::V1, _) => &[Roce::V1, Roce::V2],
             (Version::V2, AddressKind::Ipv4) => &[Roce::V2],
             (Version::V2, _) => &[],
         }
     }
 
-    pub fn can_speak(device: &Device, version: Version) -> bool {
+    /// Returns whether `device` can carry links of `version`.
+    pub fn supports(device: &Device, version: Version) -> bool {
         // Version 2's longest messages are received in two segments.
         device.limits.receive_segments >= if version == Version::V2 { 2 } else { 1 }
     }
 
+    /// Returns the port as CLC and LLC messages name it.
     pub fn name(&self) -> clc::Port {
         clc::Port {
             gid: self.source.gid,
@@ -69,26 +74,42 @@ impl Port {
         }
     }
 
-    /// Whether the two are one socket on one adapter, whatever their addresses.
+    /// Returns whether the two are the same physical port, whatever their GIDs.
     pub fn shares_hardware(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.device, &other.device) && self.source.port == other.source.port
     }
 
-    /// `None` once the port is down, or has lost its address or its device.
+    /// Returns whether the port's own interface may be a tunnel instead of a network card.
+    pub fn may_be_on_tunnel(&self) -> bool {
+        Quirks::of(self.device.driver).may_be_on_tunnel
+    }
+
+    /// Returns the interface that has the GID, or `None` once the port is down or has lost the GID
+    /// or its device.
     pub fn interface(&self) -> Option<Interface> {
         self.device.interface_of(&self.source)
     }
 
+    /// Returns whether the port sends where `interface`, which has its GID, would. The RDMA core
+    /// also gives a port the addresses of tunnels above it, which an adapter would bypass.
+    pub fn is_exit_of(&self, interface: &Interface) -> bool {
+        let own = self.device.own_interface(self.source.port);
+        own.is_some_and(|own| interface.leads_only_to(&|it| *it == own || it.is_bonded_with(&own)))
+    }
+
+    /// Returns whether the port can address `peer`. RoCEv2 needs both GIDs to be of one IP version.
     pub fn can_reach(&self, peer: &Gid) -> bool {
         let is_ipv4 = |gid: &Gid| AddressKind::of(*gid) == AddressKind::Ipv4;
         self.source.roce == Roce::V1 || is_ipv4(peer) == is_ipv4(&self.source.gid)
     }
 
-    /// The router on the way to `peer`, or `None` if it is a neighbour. Sleeps.
+    /// Returns the MAC address of the router on the way to `peer`, or `None` if `peer` is a
+    /// neighbour. This sleeps.
     pub fn gateway(&self, peer: &Gid) -> Result<Option<Mac>> {
-        let ipv4 = |gid: &Gid| Ipv6Addr::from(*gid).to_ipv4_mapped().ok_or(ENETUNREACH);
-        let interface = self.interface().ok_or(ENETUNREACH)?;
-        let (from, to) = (ipv4(&self.source.gid)?, ipv4(peer)?);
+        sys::might_sleep();
+        let interface = self.interface().filter(|_| self.can_reach(peer));
+        let interface = interface.ok_or(ENETUNREACH)?;
+        let (from, to) = (self.source.gid.into(), (*peer).into());
         let deadline = sys::now().after(ARP_MS);
         loop {
             match interface.gateway(from, to) {

@@ -1,27 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The senders that wait for room on a link, served in rotation.
+//! The connections that wait for room in a link's send queue. They are served round robin.
 
 /// How many senders a link tells apart.
 pub const SLOTS: usize = 512;
 
+/// A set of slots, each of which stands for one sender.
 #[derive(Default)]
-pub struct Waiting {
-    slots: [u64; SLOTS / 64],
+pub struct WaitingSenders {
+    bitmap: [u64; SLOTS / 64],
+    /// How many bits are set.
     count: usize,
+    /// The slot that was served last.
     last: usize,
 }
 
-impl Waiting {
+impl WaitingSenders {
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
-    /// Returns whether that changed anything.
+    /// Adds `slot` to the set if it `waits`, and removes it otherwise. Returns whether the set has
+    /// changed.
     pub fn set(&mut self, slot: usize, waits: bool) -> bool {
-        let (Some(word), bit) = (self.slots.get_mut(slot / 64), 1 << (slot % 64)) else {
+        let Some(word) = self.bitmap.get_mut(slot / 64) else {
             return false;
         };
+        let bit = 1 << (slot % 64);
         let changes = (*word & bit != 0) != waits;
         if changes {
             *word ^= bit;
@@ -30,9 +35,13 @@ impl Waiting {
         changes
     }
 
-    pub fn next(&mut self) -> Option<usize> {
-        let (last, tries) = (self.last, if self.count == 0 { 0 } else { SLOTS });
-        self.last = (1..=tries)
+    /// Removes and returns the first waiting slot after the one that was served last.
+    pub fn pop(&mut self) -> Option<usize> {
+        if self.is_empty() {
+            return None;
+        }
+        let last = self.last;
+        self.last = (1..=SLOTS)
             .map(|step| last.wrapping_add(step) % SLOTS)
             .find(|&slot| self.set(slot, false))?;
         Some(self.last)

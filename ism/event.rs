@@ -1,26 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Events: a failed device on the fabric, and the signals that SMC-D peers send each other.
+//! Device events: the failure of a device on the fabric, and the signals that SMC-D peers send to
+//! each other.
 
 use super::{group::Group, table::Table};
 use crate::{sys::dibs::Event, wire::Gid};
 
+/// The codes of the signals.
 const SHUTDOWN: u32 = 0x80;
 const TEST_LINK: u32 = 0x83;
 
+/// The values of [`SignalInfo::kind`].
 const REQUEST: u16 = 1;
 const REPLY: u16 = 2;
 
+/// A shutdown with this VLAN ID applies to all VLANs.
 const EVERY_VLAN: u16 = 0x0fff;
 
-/// A signal's eight bytes. The group's id is as in CLC, and the rest in the host's order.
-struct Info {
+/// The eight bytes of a signal. The group's ID is big-endian, as in CLC, and the other fields are
+/// in the host's byte order.
+struct SignalInfo {
     group: u32,
     vlan: u16,
     kind: u16,
 }
 
-impl Info {
+impl SignalInfo {
     fn decode(word: u64) -> Self {
         let [group @ .., v0, v1, k0, k1] = word.to_ne_bytes();
         Self {
@@ -38,7 +43,8 @@ impl Info {
 }
 
 impl Table {
-    pub(super) fn take_in_events(&mut self) {
+    /// Handles the events that have arrived since the last call.
+    pub(super) fn handle_events(&mut self) {
         let Some(control) = &self.control else {
             return;
         };
@@ -48,45 +54,35 @@ impl Table {
                     self.end_all_groups()
                 }
                 Event::Failed(gid) => self.change_groups_with(&gid, Group::end),
-                Event::Signal { from, code, info } => self.hear(&from, code, Info::decode(info)),
+                Event::Signal { from, code, info } => {
+                    self.handle_signal(&from, code, SignalInfo::decode(info))
+                }
             }
         }
     }
 
-    fn hear(&mut self, peer: &Gid, code: u32, info: Info) {
+    fn handle_signal(&mut self, peer: &Gid, code: u32, info: SignalInfo) {
         match code {
-            SHUTDOWN => self.hear_shutdown(peer, &info),
-            TEST_LINK if info.kind == REQUEST => self.signal(
-                peer,
-                TEST_LINK,
-                &Info {
+            SHUTDOWN => self.handle_shutdown(peer, &info),
+            TEST_LINK if info.kind == REQUEST => {
+                let reply = SignalInfo {
                     kind: REPLY,
                     ..info
-                },
-            ),
+                };
+                self.signal(peer, TEST_LINK, &reply);
+            }
             _ => {}
         }
     }
 
-    /// A group that we know of takes only its own connections with it, since the C module sends
-    /// this for an idle group while its others go on. Any other name stands for the whole VLAN.
-    fn hear_shutdown(&mut self, peer: &Gid, info: &Info) {
-        let mut named = false;
-        self.change_groups_with(peer, |group| {
-            if group.knows(info.group) {
-                named = true;
-                group.close();
-                group.peer_ids.retain(|id| *id != info.group);
-            }
-        });
-        if named {
-            self.has_doomed = true;
-            for entry in self.buffers.values_mut() {
-                let is_peers = |group: &Group| group.key.peer == *peer;
-                entry.doomed |= entry.peer_group == Some(info.group)
-                    && self.groups.get(entry.group).is_some_and(is_peers);
-            }
-        } else if !self.parted.contains(&info.group) {
+    /// Handles the shutdown of one of the peer's link groups.
+    ///
+    /// If we know the group, only its own connections end, because the C module sends this signal
+    /// for an idle group while its other groups go on. Any other ID stands for the whole VLAN.
+    fn handle_shutdown(&mut self, peer: &Gid, info: &SignalInfo) {
+        if self.forget_peer_group(peer, info.group) {
+            self.mark_peer_group(peer, info.group);
+        } else if !self.expired_peer_ids.contains(&info.group) {
             self.change_groups_with(peer, |group| {
                 if [group.key.vlan, EVERY_VLAN].contains(&info.vlan) {
                     group.end();
@@ -95,10 +91,36 @@ impl Table {
         }
     }
 
+    /// Closes each of our groups that has had a connection in the peer's group `id`. Returns
+    /// whether there was one.
+    fn forget_peer_group(&mut self, peer: &Gid, id: u32) -> bool {
+        let mut was_known = false;
+        self.change_groups_with(peer, |group| {
+            if group.has_peer_id(id) {
+                was_known = true;
+                group.close();
+                group.peer_ids.retain(|other| *other != id);
+            }
+        });
+        was_known
+    }
+
+    /// Marks for eviction the DMBs whose connections are in the peer's group `id`.
+    fn mark_peer_group(&mut self, peer: &Gid, id: u32) {
+        self.has_evictions = true;
+        for entry in self.buffers.values_mut() {
+            let is_with_peer = |group: &Group| group.key.peer == *peer;
+            entry.must_evict |= entry.peer_group == Some(id)
+                && self.groups.get(entry.group).is_some_and(is_with_peer);
+        }
+    }
+
+    /// Tells the peer that `group` has ended.
     pub(super) fn signal_shutdown(&self, group: &Group) {
-        // The other end of such a group is in this table, and ends in the same way.
+        // If the peer is this device, its side of the group is in this table and ends in the same
+        // way, so it needs no signal.
         if group.key.peer != self.own_gid {
-            let info = Info {
+            let info = SignalInfo {
                 group: group.id,
                 vlan: group.key.vlan,
                 kind: REQUEST,
@@ -107,7 +129,7 @@ impl Table {
         }
     }
 
-    fn signal(&self, peer: &Gid, code: u32, info: &Info) {
+    fn signal(&self, peer: &Gid, code: u32, info: &SignalInfo) {
         if let Some(control) = &self.control {
             // The peer may be gone, and not every device has signals.
             let _ = control.signal(peer, code, info.encode());

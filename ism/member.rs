@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which link group a connection joins, in either role.
+//! The choice of a connection's link group, as a server and as a client.
 
-use super::{group::Group, groups::GLANCE, table::Table, Device, GroupKey};
+use super::{group::Group, groups::SEARCH_LIMIT, table::Table, Device, GroupKey};
 use crate::{
-    clc::{Options, Reason, Terms},
+    clc::{GroupParams, Options, Reason},
     sys,
     wire::{Gid, Role},
 };
 use kernel::sync::Arc;
 
-/// A connection's place in a group. Dropping it sleeps.
+/// A connection's membership of a link group. Dropping it sleeps.
 pub struct Member {
     pub(super) device: Arc<Device>,
     pub(super) group: u32,
@@ -20,50 +20,58 @@ pub struct Member {
 }
 
 impl Member {
-    /// Sets whether `terms` are a first contact's, and gives a later one the group's options.
+    /// Joins the group for `key`, and creates it if necessary. This sets `params.first_contact`,
+    /// and at a subsequent contact also sets `params.options` to the group's. Sleeps.
     ///
-    /// Until one handshake has succeeded, each is a first contact in the same group. So none waits
-    /// for another, whose client may never answer.
+    /// Until one handshake has succeeded, each one is a first contact in the same group. So no
+    /// handshake waits for another, whose client may never answer.
     pub fn as_server(
         device: &Arc<Device>,
         key: GroupKey,
-        terms: &mut Terms,
+        params: &mut GroupParams,
     ) -> Result<Self, Reason> {
-        let (mut table, now) = (device.table.lock(), sys::now());
-        let usable = |group: &Group| group.is_fresh(now) || group.is_founding();
-        let nameless = Terms {
-            host_name: Terms::default().host_name,
-            ..*terms
+        sys::might_sleep();
+        let mut table = device.table.lock();
+        let now = sys::now();
+        let usable = |group: &Group| group.is_fresh(now) || group.is_in_first_contact();
+        let without_host_name = GroupParams {
+            host_name: GroupParams::default().host_name,
+            ..*params
         };
-        let group = table.find_or_found((key, None), usable, &nameless)?;
-        terms.first_contact = group.is_founding();
-        if !terms.first_contact {
-            terms.options = group.terms.options;
+        let group = table.find_or_create(key, None, usable, &without_host_name)?;
+        params.first_contact = group.is_in_first_contact();
+        if !params.first_contact {
+            params.options = group.params.options;
         }
         Ok(Self::join(device, group))
     }
 
-    /// Follows the server into its group `server_id`. Also returns the options that hold there,
-    /// which only a first contact's `terms` carry.
+    /// Joins our group for the server's group `server_id`, and creates it if necessary. Also
+    /// returns the group's options, which only the `params` of a first contact carry. Sleeps.
     pub fn as_client(
         device: &Arc<Device>,
         mut key: GroupKey,
         server_id: u32,
-        terms: &Terms,
+        params: &GroupParams,
     ) -> Result<(Self, Options), Reason> {
+        sys::might_sleep();
         let mut table = device.table.lock();
-        let mut kept = match terms.first_contact {
-            true => *terms,
-            false => recall(&table, &key.peer, server_id).ok_or(Reason::OUT_OF_SYNC)?,
+        let mut group_params = if params.first_contact {
+            *params
+        } else {
+            find_params(&table, &key.peer, server_id).ok_or(Reason::OUT_OF_SYNC)?
         };
-        (kept.version, kept.eid) = (terms.version, terms.eid);
-        key.options = kept.options;
-        let group = table.find_or_found((key, Some(server_id)), Group::is_open, &kept)?;
-        let (learnt, member) = (group.learn(server_id), Self::join(device, group));
+        group_params.version = params.version;
+        group_params.eid = params.eid;
+        key.options = group_params.options;
+        let group = table.find_or_create(key, Some(server_id), Group::is_open, &group_params)?;
+        let added = group.add_peer_id(server_id);
+        // The member is created even after a failure, so that dropping it removes a new group
+        // again. Its `Drop` takes the mutex.
+        let member = Self::join(device, group);
         drop(table);
-        learnt
-            .map(|()| (member, kept.options))
-            .map_err(|_| Reason::MEMORY)
+        added.map_err(|_| Reason::MEMORY)?;
+        Ok((member, group_params.options))
     }
 
     fn join(device: &Arc<Device>, group: &mut Group) -> Self {
@@ -78,26 +86,29 @@ impl Member {
     }
 }
 
-/// The terms of the server's group `id`. Its first contact may have been with another of our
-/// namespaces or, if it is the C module's, in the other role. That module also moves between its
-/// groups at will, so any plain group with the peer shows that contact was made.
-fn recall(table: &Table, peer: &Gid, id: u32) -> Option<Terms> {
-    let some_of = |server_id| {
-        let groups = table.groups.with(peer, server_id).take(GLANCE);
+/// Returns the parameters of the server's group `id`, for a subsequent contact.
+///
+/// The first contact may have been with another of our namespaces or, if the peer is the C module,
+/// in the other role. The C module also moves between its groups at will, so any group with the
+/// peer that has no extensions shows that there has been a first contact.
+fn find_params(table: &Table, peer: &Gid, id: u32) -> Option<GroupParams> {
+    let search = |server_id| {
+        let groups = table.groups.with(peer, server_id).take(SEARCH_LIMIT);
         groups.filter(|group| !group.has_ended())
     };
-    let named = some_of(Some(id)).find(|group| group.knows(id));
-    let plain = || some_of(None).find(|group| group.terms.options == Options::NONE);
-    let group = named.or_else(plain)?;
-    Some(group.terms)
+    let by_id = search(Some(id)).find(|group| group.has_peer_id(id));
+    let without_extensions = || search(None).find(|group| group.params.options == Options::NONE);
+    let group = by_id.or_else(without_extensions)?;
+    Some(group.params)
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
+        sys::might_sleep();
         let mut table = self.device.table.lock();
         table.change_group(self.group, |group| group.remove_connection(sys::now()));
         if let Some(expiry) = table.groups.get(self.group).and_then(Group::expiry) {
-            self.device.set_alarm(&mut table, expiry);
+            self.device.arm_timer(&mut table, expiry);
         }
     }
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What one device has, and how its link groups begin and end.
+//! The state that a device's mutex protects, and the creation and removal of its link groups.
 
 use super::{
     channel::Entry, group::Group, groups::Groups, targets::Targets, vlan::Vlans, GroupKey,
 };
 use crate::{
-    clc::{Reason, Terms},
+    clc::{GroupParams, Reason},
     sys::dibs::Control,
     wire::{Gid, Instant},
 };
@@ -14,21 +14,22 @@ use kernel::{prelude::*, rbtree::RBTree};
 
 pub(super) struct Table {
     pub(super) own_gid: Gid,
-    /// Gone once the device has been shut down, and with it every group.
+    /// This is `None` once the device has been shut down, when it has no groups either.
     pub(super) control: Option<Control>,
-    /// No group may begin any more.
-    leaving: bool,
+    /// No more groups may be created.
+    is_shutting_down: bool,
     pub(super) groups: Groups,
-    /// By token.
+    /// Our DMBs, by token.
     pub(super) buffers: RBTree<u64, Entry>,
-    /// Some may be doomed.
-    pub(super) has_doomed: bool,
+    /// The work item has to look for owners to evict.
+    pub(super) has_evictions: bool,
     pub(super) targets: Targets,
     pub(super) vlans: Vlans,
-    /// The peer's groups in the last one that expired. Their own shutdowns may be on the way.
-    pub(super) parted: KVec<u32>,
-    /// When the device's job is due.
-    pub(super) alarm: Option<Instant>,
+    /// The peer's group IDs in the last group that expired. The peer's shutdown signals for them
+    /// may still arrive.
+    pub(super) expired_peer_ids: KVec<u32>,
+    /// When the device's work item is due to run.
+    pub(super) timer_deadline: Option<Instant>,
 }
 
 impl Table {
@@ -36,14 +37,14 @@ impl Table {
         Self {
             own_gid,
             control: None,
-            leaving: false,
+            is_shutting_down: false,
             groups: Groups::new(),
             buffers: RBTree::new(),
-            has_doomed: false,
+            has_evictions: false,
             targets: Targets::default(),
             vlans: Vlans::default(),
-            parted: KVec::new(),
-            alarm: None,
+            expired_peer_ids: KVec::new(),
+            timer_deadline: None,
         }
     }
 
@@ -51,67 +52,71 @@ impl Table {
         self.groups.get_mut(id)
     }
 
-    /// The newest such group if it is `usable`, or a new one, to which the caller must add a
-    /// connection. A client's follows the server's group `server_id`.
-    pub(super) fn find_or_found(
+    /// Returns the newest group with `key` if it is `usable`, and otherwise creates one. The caller
+    /// must add a connection to a new group. A client passes the ID of the server's group as
+    /// `server_id`.
+    pub(super) fn find_or_create(
         &mut self,
-        (key, server_id): (GroupKey, Option<u32>),
+        key: GroupKey,
+        server_id: Option<u32>,
         usable: impl Fn(&Group) -> bool,
-        terms: &Terms,
+        params: &GroupParams,
     ) -> Result<&mut Group, Reason> {
         let id = match self.groups.newest(&key, server_id) {
             Some(group) if usable(group) => group.id,
-            _ => self.found(key, server_id, terms)?,
+            _ => self.create_group(key, server_id, params)?,
         };
         self.group(id).ok_or(Reason::INTERNAL)
     }
 
-    fn found(
+    fn create_group(
         &mut self,
         key: GroupKey,
         server_id: Option<u32>,
-        terms: &Terms,
+        params: &GroupParams,
     ) -> Result<u32, Reason> {
-        if self.leaving {
+        if self.is_shutting_down {
             return Err(Reason::NO_DEVICE);
         }
-        // An idle group gives way, or a peer that had filled the table would keep others out.
+        // An idle group is removed to make room. Otherwise a peer that has filled the table would
+        // keep others out.
         if self.groups.is_full() {
-            let idle = self.groups.least_missed();
+            let idle = self.groups.pick_idle();
             self.remove_group(idle.ok_or(Reason::LINK_GROUP_LIMIT)?);
         }
         self.join_vlan(key.vlan)?;
-        let make = |id, name| Group::new(id, name, key, *terms);
+        let make = |id, sort_key| Group::new(id, sort_key, key, *params);
         self.groups.add(&key, server_id, make).map_err(|_| {
             self.leave_vlan(key.vlan);
             Reason::MEMORY
         })
     }
 
-    /// Applies `change` to a group, and removes the group if that leaves it spent.
+    /// Applies `change` to a group, and removes the group if that makes it obsolete.
     pub(super) fn change_group(&mut self, id: u32, change: impl FnOnce(&mut Group)) {
         let Some(group) = self.groups.get_mut(id) else {
             return;
         };
         let had_ended = group.has_ended();
         change(group);
-        if group.is_spent() {
+        if group.is_obsolete() {
             self.remove_group(id);
         } else {
-            self.has_doomed |= group.has_ended() && !had_ended;
+            self.has_evictions |= group.has_ended() && !had_ended;
         }
     }
 
-    /// The same for each group with `peer`.
+    /// Calls [`Self::change_group`] for each group with `peer`.
     pub(super) fn change_groups_with(&mut self, peer: &Gid, mut change: impl FnMut(&mut Group)) {
-        let place = |group: &Group| (group.id, group.name);
-        let mut next = self.groups.with(peer, None).next().map(place);
-        while let Some((id, name)) = next {
+        let position = |group: &Group| (group.id, group.sort_key);
+        let mut next = self.groups.with(peer, None).next().map(position);
+        while let Some((id, sort_key)) = next {
             self.change_group(id, &mut change);
-            next = self.groups.sibling_after(&name).map(place);
+            next = self.groups.next_with_same_peer(&sort_key).map(position);
         }
     }
 
+    /// Calls `visit` with the ID of each group. `visit` may remove groups.
     fn for_each_id(&mut self, mut visit: impl FnMut(&mut Self, u32)) {
         let mut from = Some(0);
         while let Some(id) = from.and_then(|id| Some(self.groups.at_or_after(id)?.id)) {
@@ -120,7 +125,7 @@ impl Table {
         }
     }
 
-    /// The caller sees to it that the buffers' owners are evicted.
+    /// Ends every group. The caller must make sure that the DMBs' owners are evicted.
     pub(super) fn end_all_groups(&mut self) {
         self.for_each_id(|table, id| table.change_group(id, Group::end));
     }
@@ -131,33 +136,36 @@ impl Table {
         Some(group)
     }
 
-    /// Ends the groups that have been idle for too long, and returns when the next one will have.
+    /// Removes the groups that have been idle for too long, and returns when the next one expires.
     pub(super) fn expire_groups(&mut self, now: Instant) -> Option<Instant> {
         let is_due = |group: &Group| group.expiry().is_some_and(|expiry| expiry <= now);
         self.for_each_id(|table, id| {
-            let due = table.groups.get(id).is_some_and(is_due);
-            let Some(group) = due.then(|| table.remove_group(id)).flatten() else {
+            if !table.groups.get(id).is_some_and(is_due) {
+                return;
+            }
+            let Some(group) = table.remove_group(id) else {
                 return;
             };
-            // The C module answers a shutdown by ending all its groups with us, busy ones too.
+            // The C module answers a shutdown by ending all its groups with us, even busy ones. So
+            // only the last group with a peer sends the signal.
             if table.groups.with(&group.key.peer, None).next().is_none() {
                 table.signal_shutdown(&group);
-                table.parted = group.peer_ids;
+                table.expired_peer_ids = group.peer_ids;
             }
         });
         self.groups.iter().filter_map(Group::expiry).min()
     }
 
-    /// Ends every group for good, and tells the peers.
-    pub(super) fn take_leave(&mut self) {
-        self.leaving = true;
+    /// Ends every group, tells the peers, and prevents new groups.
+    pub(super) fn begin_shutdown(&mut self) {
+        self.is_shutting_down = true;
         for group in self.groups.iter().filter(|group| !group.has_ended()) {
             self.signal_shutdown(group);
         }
         self.end_all_groups();
     }
 
-    /// Gives back all that the device's removal waits for, apart from the buffers.
+    /// Releases everything that the device's removal waits for, apart from the DMBs.
     pub(super) fn release_device(&mut self) {
         self.groups = Groups::new();
         self.leave_all_vlans();

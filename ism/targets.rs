@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The peers' buffers that a device's connections write to.
+//! The parts of peers' DMBs that a device's connections write to.
 //!
-//! Hardware lets this host write to every buffer that was given to it, whichever connection asks.
-//! So a forged grant that names another connection's buffer has to be refused here.
+//! The hardware lets this host write to every DMB that was registered for it, whichever connection
+//! asks. So a forged Accept or Confirm that names another connection's DMB has to be refused here.
 
 use crate::clc::IsmBuffer;
 use core::ops::Range;
@@ -16,23 +16,25 @@ use kernel::{
     },
 };
 
-/// A connection's claim to some bytes of a peer's buffer.
+/// A connection's claim to a range of bytes in a peer's DMB.
 pub(super) struct Target {
-    pub(super) grant: IsmBuffer,
-    /// The same for all tokens that name it.
-    buffer: u64,
+    /// The DMB as the peer's Accept or Confirm has described it.
+    pub(super) advertised: IsmBuffer,
+    /// This identifies the DMB, whichever token names it.
+    dmb_id: u64,
     bytes: Range<u32>,
-    /// The peer has been told that nothing more comes, and may grant the bytes again.
-    is_spent: Atomic<bool>,
+    /// The peer has been told that we won't write again, so it may give the range to another
+    /// connection.
+    is_closed: Atomic<bool>,
 }
 
 impl Target {
-    pub(super) fn spend(&self) {
-        self.is_spent.store(true, Relaxed);
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
     }
 
-    pub(super) fn is_spent(&self) -> bool {
-        self.is_spent.load(Relaxed)
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
     }
 
     pub(super) fn start(&self) -> u32 {
@@ -40,36 +42,39 @@ impl Target {
     }
 
     fn key(&self) -> (u64, u32) {
-        (self.buffer, self.bytes.end)
+        (self.dmb_id, self.bytes.end)
     }
 }
 
-/// By buffer and end. No two overlap.
+/// A device's targets, ordered by DMB and by the end of the range. No two of them overlap.
 #[derive(Default)]
 pub(super) struct Targets(RBTree<(u64, u32), Arc<Target>>);
 
 impl Targets {
-    /// `EINVAL` if another connection still writes to any of these bytes.
+    /// Claims `bytes` of a DMB, and drops the closed claims that overlap them. Fails with `EINVAL`
+    /// if another connection still writes to any of these bytes.
     pub(super) fn claim(
         &mut self,
-        grant: &IsmBuffer,
-        buffer: u64,
+        advertised: &IsmBuffer,
+        dmb_id: u64,
         bytes: Range<u32>,
     ) -> Result<Arc<Target>> {
-        let first_end = (buffer, bytes.start.saturating_add(1));
+        let first_end = (dmb_id, bytes.start.saturating_add(1));
         while let Some(cursor) = self.0.cursor_lower_bound_mut(&first_end) {
             let (_, other) = cursor.current();
-            if other.buffer != buffer || other.bytes.start >= bytes.end {
+            if other.dmb_id != dmb_id || other.bytes.start >= bytes.end {
                 break;
             }
-            other.is_spent().then_some(()).ok_or(EINVAL)?;
+            if !other.is_closed() {
+                return Err(EINVAL);
+            }
             cursor.remove_current();
         }
         let target = Target {
-            grant: *grant,
-            buffer,
+            advertised: *advertised,
+            dmb_id,
             bytes,
-            is_spent: Atomic::new(false),
+            is_closed: Atomic::new(false),
         };
         let target = Arc::new(target, GFP_KERNEL_ACCOUNT)?;
         let node = RBTreeNode::new(target.key(), target.clone(), GFP_KERNEL_ACCOUNT)?;
@@ -77,6 +82,7 @@ impl Targets {
         Ok(target)
     }
 
+    /// Removes a claim, unless a later one has replaced it.
     pub(super) fn release(&mut self, target: &Arc<Target>) {
         let is_ours = |found: &Arc<Target>| Arc::ptr_eq(found, target);
         if self.0.get(&target.key()).is_some_and(is_ours) {

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why a link was given up.
+//! The reasons why a link is taken down.
 
-/// The first sign that a link is of no more use.
+/// The first sign that a link can no longer be used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
-    /// Its device, port or address has gone.
+pub enum LinkDownReason {
+    /// The link's device, port or address has gone.
     Port,
-    /// A request could not be posted, or has failed.
+    /// A work request could not be posted, or has failed.
     Request,
     /// The peer has sent a message that is too long, or ends too soon.
     Message,
@@ -15,12 +15,12 @@ pub enum Loss {
     Silence,
     /// The peer has sent DELETE LINK.
     Peer,
-    /// A symmetric link has taken its place.
+    /// A symmetric link has taken this link's place.
     Replaced,
 }
 
-impl Loss {
-    /// For the kernel's log.
+impl LinkDownReason {
+    /// Returns the cause in words, for the kernel's log.
     pub fn text(self) -> &'static str {
         match self {
             Self::Port => "its port or address has gone",

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The header of an LLC message: its type, its length and its flags.
+//! The header of an LLC message, which has its type, length and flags (RFC 7609, appendix A.3). The
+//! submodules have the bodies.
 
-use super::link::{AddLink, AddLinkKeys, ConfirmLink, DeleteLink, RequestAddLink};
-use super::rkey::{ConfirmRkey, DeleteRkey, MoreRkeys};
+pub mod link;
+pub mod rkey;
+
+use self::link::{AddLink, AddLinkContinuation, ConfirmLink, DeleteLink, RequestAddLink};
+use self::rkey::{ConfirmRkey, ConfirmRkeyContinuation, DeleteRkey};
 use super::{MAX_SIZE, SIZE};
 use crate::wire::{flag, Reader, Version, Writer};
 
@@ -19,43 +23,45 @@ const DELETE_RKEY: u8 = 9;
 
 const VERSION_2: u8 = 0x20;
 const REPLY: u8 = 0x80;
-/// Why an ADD LINK is rejected. Version 2's length leaves no room to say it.
+/// The reason code of a rejected ADD LINK. Version 2's longer length field leaves no room for it.
 const NO_ALTERNATE_PATH: u8 = 1;
 
 /// A request or a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Message {
-    /// It answers a request of the same type.
+    /// The message answers a request of the same type.
     pub reply: bool,
-    /// Its type and fields.
+    /// The message's type and fields.
     pub body: Body,
 }
 
 /// The types of message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Body {
-    /// Proves that a new link works.
+    /// CONFIRM LINK proves that a new link works.
     ConfirmLink(ConfirmLink),
-    /// Offers or asks for another link.
+    /// ADD LINK offers another link, or asks for one.
     AddLink(AddLink),
-    /// Gives the RMBs' keys on a new link; version 1 only.
-    AddLinkContinuation(AddLinkKeys),
-    /// Ends a link, or the group.
+    /// ADD LINK CONTINUATION gives the RMBs' rtokens on a new link. Only version 1 has it.
+    AddLinkContinuation(AddLinkContinuation),
+    /// DELETE LINK ends a link, or the group.
     DeleteLink(DeleteLink),
-    /// A client's wish for another link; version 2 only.
+    /// REQUEST ADD LINK is a client's request for another link. Only version 2 has it.
     RequestAddLink(RequestAddLink),
-    /// Announces an RMB.
+    /// CONFIRM RKEY gives the rtokens of a new RMB.
     ConfirmRkey(ConfirmRkey),
-    /// Asks for these bytes back.
+    /// TEST LINK asks the peer to echo these bytes (RFC 7609, appendix A.3.8).
     TestLink([u8; 16]),
-    /// Gives an RMB's keys on more than three links; version 1 only.
-    ConfirmRkeyContinuation(MoreRkeys),
-    /// Withdraws RMBs.
+    /// CONFIRM RKEY CONTINUATION gives an RMB's rtokens beyond the third link. Only version 1 has
+    /// it.
+    ConfirmRkeyContinuation(ConfirmRkeyContinuation),
+    /// DELETE RKEY withdraws RMBs.
     DeleteRkey(DeleteRkey),
 }
 
 impl Message {
-    /// Reads a message of either version; `None` if its type is unknown or its length is wrong.
+    /// Parses a message of either version. Returns `None` if its type is unknown or its length is
+    /// wrong.
     pub fn parse(bytes: &[u8; SIZE]) -> Option<Message> {
         use Version::{V1, V2};
         let reader = &mut Reader::new(bytes);
@@ -64,13 +70,15 @@ impl Message {
         let body = match (first & 0x0f, version) {
             (CONFIRM_LINK, _) => Body::ConfirmLink(ConfirmLink::read(flags, reader)?),
             (ADD_LINK, _) => Body::AddLink(AddLink::read(flags, reader)?),
-            (ADD_LINK_CONTINUATION, V1) => Body::AddLinkContinuation(AddLinkKeys::read(reader)?),
+            (ADD_LINK_CONTINUATION, V1) => {
+                Body::AddLinkContinuation(AddLinkContinuation::read(reader)?)
+            }
             (DELETE_LINK, _) => Body::DeleteLink(DeleteLink::read(flags, reader)?),
             (REQUEST_ADD_LINK, V2) => Body::RequestAddLink(RequestAddLink::read(reader)?),
             (CONFIRM_RKEY, _) => Body::ConfirmRkey(ConfirmRkey::read(flags, reader)?),
             (TEST_LINK, _) => Body::TestLink(reader.array()?),
             (CONFIRM_RKEY_CONTINUATION, V1) => {
-                Body::ConfirmRkeyContinuation(MoreRkeys::read(flags, reader)?)
+                Body::ConfirmRkeyContinuation(ConfirmRkeyContinuation::read(flags, reader)?)
             }
             (DELETE_RKEY, _) => Body::DeleteRkey(DeleteRkey::read(version, flags, reader)?),
             _ => return None,
@@ -79,7 +87,7 @@ impl Message {
         Some(Message { reply, body })
     }
 
-    /// The message's bytes for a link group of `version`.
+    /// Encodes the message for a link group of `version`.
     pub fn encode(&self, version: Version) -> [u8; SIZE] {
         let mut bytes = [0; SIZE];
         let [first, second, third, last, fields @ ..] = &mut bytes;
@@ -107,7 +115,7 @@ impl Message {
         bytes
     }
 
-    /// The bytes, in `buffer`, of a version 2 message with the tail that `write` appends.
+    /// Encodes a version 2 message into `buffer`, with the tail that `write` appends.
     pub fn encode_long<'a>(
         &self,
         buffer: &'a mut [u8],
@@ -130,7 +138,7 @@ impl Message {
     }
 }
 
-/// The version that a header's first byte names, if the length is one that it allows.
+/// Returns the version that a header's first byte names, if that version allows the length.
 ///
 /// Linux's C module writes version 2's length in host order, and takes ours in either.
 fn version_of(first: u8, length: [u8; 2]) -> Option<Version> {

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `connect` and `shutdown`.
+//! `connect`, including the disconnect that an `AF_UNSPEC` address asks for.
 
-use super::{Carrier, Control, SmcSocket};
+use super::{Control, SmcSocket, State};
 use crate::{
     adopt,
     clc::Reason,
     core::Handshake,
     sys::{
-        errno::{EALREADY, ECONNABORTED, ECONNRESET, EINPROGRESS, EISCONN, ENOTCONN},
-        net::{poll, Connect, Goodbye, HookUse, Protocol, Socket, TcpState},
+        errno::{EALREADY, ECONNABORTED, ECONNRESET, EINPROGRESS, EISCONN},
+        net::{self, poll, CloseMode, Connect, HookUse, Socket, TcpState, Timeout},
     },
     wire::Role,
 };
@@ -18,76 +18,79 @@ use kernel::{
     sync::{atomic::Relaxed, Arc},
 };
 
+/// What a call of `connect` has found or begun.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Attempt {
+    /// This call has begun a connection that offers SMC.
+    New,
+    /// An earlier call has begun one, and its result has yet to be reported.
+    Earlier,
+    /// No handshake is involved, so the call is TCP's.
+    Tcp,
+}
+
 impl SmcSocket {
     pub(super) fn connect(self: &Arc<Self>, socket: &Socket, request: &Connect<'_>) -> Result {
-        let mut patience = self.sock.send_patience(request.nonblocking());
-        let pending = self.driving(|| {
-            let pending = self.start(socket, request)?;
-            while self.carrier() == Carrier::Handshake {
-                self.attend();
-                let is_cued = || self.cues.are_pending() || self.carrier() != Carrier::Handshake;
-                if !is_cued() {
-                    let slept = socket.sleep_unless(&mut patience, is_cued);
-                    slept.map_err(|error| {
-                        if error == EAGAIN {
-                            pending.unwrap_or(EALREADY)
-                        } else {
-                            error
-                        }
-                    })?;
-                }
+        let mut timeout = self.sock.send_timeout(request.nonblocking());
+        let attempt = self.drive_handshake(|| {
+            let attempt = self.start_connect(socket, request)?;
+            match self.run_handshake(socket, &mut timeout) {
+                Ok(()) => Ok(attempt),
+                Err(EAGAIN) if attempt == Attempt::New => Err(EINPROGRESS),
+                Err(EAGAIN) => Err(EALREADY),
+                Err(error) => Err(error),
             }
-            Ok::<_, Error>(pending)
         })?;
-        match pending {
-            // TCP hardly ever reports the outcome in the call that starts it, and programs rely on that.
-            Some(EINPROGRESS) if request.nonblocking() => Err(EINPROGRESS),
-            Some(_) => self.finish(socket, request),
-            None => {
-                // No handshake is involved, so TCP can do its own waiting.
-                socket.tcp_connect(request, false)
-            }
+        match attempt {
+            // TCP hardly ever reports the result in the nonblocking call that starts a connection,
+            // and programs rely on that.
+            Attempt::New if request.nonblocking() => Err(EINPROGRESS),
+            Attempt::New | Attempt::Earlier => self.finish_connect(socket, request),
+            Attempt::Tcp => socket.tcp_connect(request, false),
         }
     }
 
-    /// Begins a connection that offers SMC, if this call is one that would. Returns what a call
-    /// that can't wait for it reports, or `None` if the call is TCP's alone.
-    fn start(self: &Arc<Self>, socket: &Socket, request: &Connect<'_>) -> Result<Option<Error>> {
-        let mut control = self.control.lock();
-        match self.carrier() {
-            Carrier::Handshake => return Ok(Some(EALREADY)),
-            Carrier::Stream if socket.is_connecting() => return Ok(Some(EALREADY)),
-            Carrier::Stream | Carrier::Listener => return Err(EISCONN),
-            Carrier::Tcp if socket.is_unconnected() && self.sock.is(TcpState::Closed) => {}
-            Carrier::Tcp => return Ok(None),
-        }
-        let handshake = if adopt::excludes(socket, request.port()) {
-            Err(Reason::PORT_NOT_ENABLED)
-        } else if control.ruled_out {
-            Err(Reason::OPTION_UNSUPPORTED)
-        } else {
-            HookUse::new(&self.sock)
-                .and_then(|hooks| Ok((Handshake::new(Role::Client)?, hooks)))
-                .map_err(|_| Reason::MEMORY)
-        };
-        self.explain(
-            handshake.as_ref().err().copied().unwrap_or(Reason::NONE),
-            Reason::NONE,
-        );
-        self.sock.set_smc_option(handshake.is_ok());
-        let (handshake, hooks) = match handshake {
-            Ok(both) => both,
-            Err(reason) => {
-                self.count_fallback(Role::Client, reason);
-                return Ok(None);
+    /// Processes the socket's events in the calling thread, until the program would see a result.
+    /// Fails with `EAGAIN` when the timeout is spent.
+    #[inline]
+    fn run_handshake(self: &Arc<Self>, socket: &Socket, timeout: &mut Timeout) -> Result {
+        let has_event = || self.pending_events.are_pending() || self.state() != State::Handshake;
+        while self.state() == State::Handshake {
+            self.process_events();
+            if !has_event() {
+                socket.sleep_unless(timeout, has_event)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Begins a connection that offers SMC, if this call is one that should.
+    fn start_connect(self: &Arc<Self>, socket: &Socket, request: &Connect<'_>) -> Result<Attempt> {
+        let mut control = self.control.lock();
+        match self.state() {
+            _ if control.released => return Ok(Attempt::Tcp),
+            State::Handshake => return Ok(Attempt::Earlier),
+            State::Stream | State::Undecided | State::SendingOnTcp if socket.is_connecting() => {
+                return Ok(Attempt::Earlier)
+            }
+            State::Tcp if socket.is_unconnected() && self.sock.is(TcpState::Closed) => {}
+            State::Tcp => return Ok(Attempt::Tcp),
+            _ => return Err(EISCONN),
+        }
+        let prepared = self.prepare_client(socket, request);
+        let reason = prepared.as_ref().err().copied().unwrap_or(Reason::NONE);
+        self.set_reason(reason, Reason::NONE);
+        self.sock.set_smc_option(prepared.is_ok());
+        let Ok((handshake, hooks)) = prepared else {
+            self.count_fallback(Role::Client, reason);
+            return Ok(Attempt::Tcp);
         };
 
         self.is_client.store(true, Relaxed);
         control.hooks = Some(hooks);
-        self.begin_handshake(&mut control, handshake);
+        self.begin_handshake(&mut control, handshake, Role::Client);
         match socket.tcp_connect(request, true) {
-            Ok(()) | Err(EINPROGRESS) => Ok(Some(EINPROGRESS)),
+            Ok(()) | Err(EINPROGRESS) => Ok(Attempt::New),
             Err(error) => {
                 self.sock.set_smc_option(false);
                 self.end_handshake(&mut control);
@@ -96,22 +99,46 @@ impl SmcSocket {
         }
     }
 
-    /// Reports how the attempt ended, and lets TCP note that it has been reported.
-    fn finish(self: &Arc<Self>, socket: &Socket, request: &Connect<'_>) -> Result {
+    /// Returns what a client needs to offer SMC, or the reason why it won't offer it.
+    fn prepare_client(
+        &self,
+        socket: &Socket,
+        request: &Connect<'_>,
+    ) -> Result<(KBox<Handshake>, HookUse), Reason> {
+        let port = request.port();
+        let has_failed = |host| self.namespace.failed_peers.has(Role::Client, host, port);
+        if adopt::excludes(&self.sock, port) {
+            return Err(Reason::PORT_NOT_ENABLED);
+        }
+        if self.namespace.exclusions.covers(request.host(), port) {
+            return Err(Reason::EXCLUDED);
+        }
+        if net::is_paused() {
+            return Err(Reason::UNLOADING);
+        }
+        if self.sock.needs_segments() || self.sock.has_other_user() || !socket.has_file() {
+            return Err(Reason::OPTION_UNSUPPORTED);
+        }
+        if request.host().is_some_and(has_failed) {
+            return Err(Reason::PEER_FAILED);
+        }
+        let hooks = HookUse::new(&self.sock).map_err(|_| Reason::MEMORY)?;
+        let handshake = Handshake::new(Role::Client).map_err(|_| Reason::MEMORY)?;
+        Ok((handshake, hooks))
+    }
+
+    /// Reports how the attempt ended, and lets TCP record that it has been reported.
+    fn finish_connect(self: &Arc<Self>, socket: &Socket, request: &Connect<'_>) -> Result {
         let mut control = self.control.lock();
         if socket.is_unconnected() {
-            // Another thread has broken it off.
+            // Another thread has disconnected the socket.
             return Err(self.sock.take_error().unwrap_or(ECONNABORTED));
         }
         let stream = self.stream();
-        if stream
-            .as_ref()
-            .is_some_and(|connection| connection.is_closed())
-            && request.nonblocking()
-        {
-            // TCP reports a connection that has ended since as one that failed.
-            self.sock
-                .abort(self.sock.take_error().unwrap_or(ECONNABORTED));
+        if stream.as_ref().is_some_and(|it| it.is_closed()) && request.nonblocking() {
+            // TCP reports a connection that has ended in the meantime as one that failed.
+            let error = self.sock.take_error().unwrap_or(ECONNABORTED);
+            self.sock.abort(error);
         }
         match socket.tcp_connect(request, true) {
             Ok(()) | Err(EISCONN) => Ok(()),
@@ -122,74 +149,42 @@ impl SmcSocket {
         }
     }
 
-    /// Resets the stream, if there is one, and leaves the socket to TCP. Returns what TCP's part in
-    /// the reset should be.
-    fn drop_stream(&self, control: &mut Control) -> Goodbye {
-        let goodbye = self
-            .stream()
-            .map_or(Goodbye::Reset, |connection| connection.abandon());
-        if self.hides_tcp() {
+    /// Resets the SMC connection, if there is one, and leaves the socket to TCP. Returns what TCP
+    /// should send for its part of the reset.
+    fn drop_stream(&self, control: &mut Control) -> CloseMode {
+        let mode = self.stream().and_then(|connection| connection.abandon());
+        if !matches!(self.state(), State::Tcp | State::Listener) {
             self.end_handshake(control);
             self.connection.replace(None);
         }
-        goodbye
+        mode.unwrap_or(CloseMode::Reset)
     }
 
-    /// `connect` to `AF_UNSPEC`.
+    /// Handles a `connect` to `AF_UNSPEC`.
     pub(super) fn disconnect(self: &Arc<Self>, socket: &Socket, request: &Connect<'_>) -> Result {
         let mut control = self.control.lock();
-        // The error that TCP would be left with depends on the stream's state, and not on its own.
-        let error = self.stream().map(|connection| {
+        self.settle_return(&mut control);
+        // The pending error that the disconnect leaves depends on the SMC connection's state, and
+        // not on that of the TCP connection under it.
+        let stream_error = self.stream().map(|connection| {
             if connection.is_closed() {
                 self.sock.take_error()
             } else {
                 Some(ECONNRESET)
             }
         });
-        let result = socket.tcp_disconnect(request, self.drop_stream(&mut control));
-        if let Some(error) = error {
+        let mode = self.drop_stream(&mut control);
+        let result = self.with_listen_stopping(|| socket.tcp_disconnect(request, mode));
+        if let Some(error) = stream_error {
             self.sock.take_error();
-            error
-                .into_iter()
-                .for_each(|error| self.sock.set_error(error));
+            if let Some(error) = error {
+                self.sock.set_error(error);
+            }
         }
         self.sock.set_smc_option(false);
         drop(control);
         self.stop_listening();
         self.sock.wake_all(poll::ERR);
-        result
-    }
-
-    pub(super) fn shutdown(self: &Arc<Self>, socket: &Socket, how: i32) -> Result {
-        let (read, write) = match how {
-            0 => (true, false),
-            1 => (false, true),
-            2 => (true, true),
-            _ => return Err(EINVAL),
-        };
-        let mut control = self.control.lock();
-        if let Some(connection) = self.stream() {
-            drop(control);
-            return connection
-                .shut_down(read, write)
-                .then_some(())
-                .ok_or(ENOTCONN);
-        }
-        let handshaking = self.carrier() == Carrier::Handshake;
-        if handshaking && (self.sock.is(TcpState::Established) || self.sock.is(TcpState::CloseWait))
-        {
-            // A FIN now would cut the handshake short.
-            (control.shut_read, control.shut_write) =
-                (control.shut_read || read, control.shut_write || write);
-            return Ok(());
-        }
-        let result = socket.tcp_shutdown(how);
-        drop(control);
-        if handshaking {
-            self.attend();
-        } else if !self.sock.is(TcpState::Listening) {
-            self.stop_listening();
-        }
         result
     }
 }

@@ -1,80 +1,101 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sending, receiving and polling, by whichever carrier the socket has.
+//! Sends, receives and polls, in whichever state the socket is.
+//!
+//! Sending and receiving each try a fast path first, which takes no reference and never sleeps.
 
-use super::{Carrier, SmcSocket};
+use super::{SmcSocket, State};
 use crate::{
     clc::Reason,
-    core::{stats::Strain, Connection, Glance},
+    core::{stats::BufferPressure, Connection, TryRecv, MOVED},
     sys::{
         errno::{EALREADY, EISCONN},
-        net::{poll, Incoming, Outgoing, Patience, Socket, TcpState},
+        net::{poll, Incoming, Outgoing, Socket, TcpState, Timeout},
     },
     wire::Role,
 };
 use kernel::{prelude::*, sync::Arc};
 
 impl SmcSocket {
-    /// `look` must not sleep.
+    /// Runs `look`, which must not sleep, on the SMC connection without taking a reference.
     #[inline(always)]
     fn peek_stream<R>(&self, look: impl FnOnce(&Arc<Connection>) -> Option<R>) -> Option<R> {
-        (self.carrier() == Carrier::Stream)
+        (self.state() == State::Stream)
             .then(|| self.connection.peek(look))
             .flatten()
     }
 
+    /// Waits until the handshake lets the program send, or with `sends` false, receive.
     #[inline(never)]
-    fn await_handshake(&self, socket: &Socket, patience: &mut Patience) -> Result {
-        let is_over = || self.carrier() != Carrier::Handshake;
+    fn await_handshake(&self, socket: &Socket, timeout: &mut Timeout, sends: bool) -> Result {
+        let is_over = || match self.state() {
+            State::SendingOnTcp => sends,
+            state => !state.has_handshake(),
+        };
         while !is_over() {
-            socket.sleep_unless(patience, is_over)?;
+            socket.sleep_unless(timeout, is_over)?;
         }
         Ok(())
     }
 
     #[inline]
     pub(super) fn send(
-        &self,
+        self: &Arc<Self>,
         socket: &Socket,
         message: &mut Outgoing<'_>,
     ) -> Option<Result<usize>> {
         let sent = self.peek_stream(|connection| {
             let len = connection.try_send(message)?;
-            self.count_sent(connection, len, &Strain::default());
+            self.count_sent(connection, len, &BufferPressure::default());
             Some(len)
         });
-        sent.map(Ok).or_else(|| self.send_any(socket, message))
+        sent.map(Ok).or_else(|| self.send_slow(socket, message))
     }
 
     #[inline(never)]
-    fn send_any(&self, socket: &Socket, message: &mut Outgoing<'_>) -> Option<Result<usize>> {
-        let mut patience = self.sock.send_patience(message.nonblocking());
+    fn send_slow(
+        self: &Arc<Self>,
+        socket: &Socket,
+        message: &mut Outgoing<'_>,
+    ) -> Option<Result<usize>> {
+        let mut timeout = self.sock.send_timeout(message.nonblocking());
         if message.fast_open() {
-            match self.carrier() {
-                Carrier::Handshake => return Some(Err(EALREADY)),
-                Carrier::Stream => return Some(Err(EISCONN)),
-                // Its data goes in the SYN, before any handshake could.
+            match self.state() {
+                State::Handshake => return Some(Err(EALREADY)),
+                State::Stream | State::Undecided => return Some(Err(EISCONN)),
+                // Fast Open puts the data in the SYN, before a handshake could take place.
                 _ if self.sock.is(TcpState::Closed) => {
-                    self.explain(Reason::OPTION_UNSUPPORTED, Reason::NONE);
+                    self.set_reason(Reason::OPTION_UNSUPPORTED, Reason::NONE);
                     self.count_fallback(Role::Client, Reason::OPTION_UNSUPPORTED);
                 }
                 _ => {}
             }
-            if self.carrier() == Carrier::Tcp {
+            if self.state() == State::Tcp {
                 self.sock.set_smc_option(false);
             }
         }
-        if let Err(error) = self.await_handshake(socket, &mut patience) {
+        self.decide_now();
+        if let Err(error) = self.await_handshake(socket, &mut timeout, true) {
             return Some(Err(error));
         }
-        let (connection, mut strain) = (self.stream()?, Strain::default());
+        let connection = self.stream()?;
+        let mut pressure = BufferPressure::default();
         if message.urgent() {
             self.count_urgent_call(&connection);
         }
+        let wanted = message.left();
         let result = message.send_as_tcp(&self.sock, |message| {
-            connection.send(socket, message, patience, &mut strain)
+            connection.send(socket, message, timeout, &mut pressure)
         });
-        self.count_sent(&connection, result.unwrap_or(0), &strain);
+        if result == Err(MOVED) {
+            self.count_sent(
+                &connection,
+                wanted.saturating_sub(message.left()) as usize,
+                &pressure,
+            );
+            return None;
+        }
+        self.count_sent(&connection, result.unwrap_or(0), &pressure);
         Some(result)
     }
 
@@ -85,70 +106,76 @@ impl SmcSocket {
         message: &mut Incoming<'_>,
     ) -> Option<Result<usize>> {
         let seen = self.peek_stream(|connection| {
-            // Its answer may fault.
-            (!message.asks_for_unread(&self.sock)).then_some(())?;
-            let mut strain = Strain::default();
-            let seen = connection.glance(message, &mut strain);
-            if let Glance::Took(len) = seen {
-                self.count_received(connection, len as usize, &strain);
+            // Reporting the unread bytes may fault, which the fast path must not do.
+            if message.asks_for_unread(&self.sock) {
+                return None;
+            }
+            let mut pressure = BufferPressure::default();
+            let seen = connection.try_receive(message, &mut pressure);
+            if let TryRecv::Took(len) = seen {
+                self.count_received(connection, len as usize, &pressure);
             }
             Some(seen)
         });
         match seen {
-            Some(Glance::Took(len)) => Some(Ok(len as usize)),
-            seen => self.receive_any(socket, message, seen),
+            Some(TryRecv::Took(len)) => Some(Ok(len as usize)),
+            seen => self.receive_slow(socket, message, seen),
         }
     }
 
+    /// `seen` is what the fast path found, if it ran.
     #[inline(never)]
-    fn receive_any(
+    fn receive_slow(
         &self,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        seen: Option<Glance>,
+        seen: Option<TryRecv>,
     ) -> Option<Result<usize>> {
         if message.error_queue() {
             return None;
         }
-        let mut patience = self.sock.receive_patience(message.nonblocking());
-        if self.carrier() == Carrier::Handshake {
+        let mut timeout = self.sock.receive_timeout(message.nonblocking());
+        if self.state().has_handshake() {
             let waited = if message.urgent() {
                 Err(EINVAL)
             } else {
-                self.await_handshake(socket, &mut patience)
+                self.await_handshake(socket, &mut timeout, false)
             };
             if let Err(error) = waited {
                 return Some(Err(error));
             }
         }
-        let (connection, mut strain) = (self.stream()?, Strain::default());
-        let result = connection.receive(socket, message, seen, patience, &mut strain);
+        let connection = self.stream()?;
+        let mut pressure = BufferPressure::default();
+        let result = connection.receive(socket, message, seen, timeout, &mut pressure);
+        if result == Err(MOVED) {
+            self.count_moved_receive(&connection, message.done_before_tcp());
+            return None;
+        }
         if message.urgent() && result.is_ok() {
             self.count_urgent_call(&connection);
         } else if message.is_splice() {
             self.count_splice(&connection);
         }
-        // A peek's bytes are counted when they are taken.
+        // Peeked bytes are counted later, by the call that consumes them.
         let taken = result.ok().filter(|_| !message.peek());
-        self.count_received(&connection, taken.unwrap_or(0), &strain);
+        self.count_received(&connection, taken.unwrap_or(0), &pressure);
         Some(result)
     }
 
+    /// Returns the socket's `poll` events, or `None` if TCP's are right.
     #[inline]
     pub(super) fn readiness(self: &Arc<Self>) -> Option<u32> {
-        match self.carrier() {
-            Carrier::Tcp => None,
-            Carrier::Handshake => Some(0),
-            Carrier::Stream => self.connection.peek(|stream| Some(stream.poll())),
-            Carrier::Listener => {
+        match self.state() {
+            State::Tcp | State::SendingOnTcp => None,
+            State::Handshake => Some(0),
+            State::Undecided => Some(poll::OUT),
+            State::Stream => self.connection.peek(|stream| stream.poll()),
+            State::Listener => {
                 let listener = self
                     .as_listener()
                     .filter(|_| self.sock.is(TcpState::Listening))?;
-                listener.note_attention();
-                if !listener.has_ready() {
-                    self.catch_up(listener);
-                }
-                Some(if listener.has_ready() { poll::IN } else { 0 })
+                Some(self.poll_listener(listener))
             }
         }
     }

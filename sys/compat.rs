@@ -4,8 +4,9 @@
 //!
 //! Kbuild compiles each item of `compat/probes.rs` against the kernel, and sets `kernel_has_NAME`
 //! for those that compile. Where one doesn't, a stand-in with the newer kernel's name is here.
-//! `compat/absent.c` does the same for subsystems that a kernel's configuration leaves out.
+//! `compat/absent.c` has stand-ins for the subsystems that a kernel's configuration leaves out.
 
+/// A full memory barrier, `smp_mb`.
 #[cfg(kernel_has_barrier_kinds)]
 #[inline]
 pub fn full_barrier() {
@@ -19,13 +20,13 @@ pub use kernel::sync::rcu::{rcu_barrier, synchronize_rcu};
 
 #[cfg(not(kernel_has_rcu_waits))]
 pub fn synchronize_rcu() {
-    // SAFETY: It has no preconditions, but sleeps.
+    // SAFETY: The function takes no arguments and only waits.
     unsafe { kernel::bindings::synchronize_rcu() };
 }
 
 #[cfg(not(kernel_has_rcu_waits))]
 pub fn rcu_barrier() {
-    // SAFETY: It has no preconditions, but sleeps.
+    // SAFETY: The function takes no arguments and only waits.
     unsafe { kernel::bindings::rcu_barrier() };
 }
 

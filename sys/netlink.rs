@@ -1,21 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Netlink replies. They are written to memory first, so that their author never meets a full
-//! buffer, and a dump shows one moment however many reads it takes.
+//! Netlink replies. They are written to memory first, so that a handler never has to deal with a
+//! full buffer, and a dump shows one moment however many reads it takes.
 
-use super::raw;
+pub mod diag;
+pub mod genl;
+
+use super::{invariant, raw};
 use kernel::prelude::*;
 use zerocopy::Immutable;
 
 const ALIGNMENT: usize = 4;
+/// `NLA_F_NESTED`.
 const NESTED: u32 = 1 << 15;
 
 /// The payloads of messages that have yet to be sent.
 pub struct Replies {
     /// Each payload, after its length in four bytes.
     bytes: KVVec<u8>,
+    /// The offset in `bytes` of the first payload that has not been sent.
     sent: usize,
-    /// What `add` begins a payload with.
+    /// The generic netlink header that `add` begins a payload with.
     header: [u8; 4],
 }
 
@@ -46,7 +51,7 @@ impl Replies {
         self.add_as(command.into(), write)
     }
 
-    /// The same, under another command than the request's.
+    /// Adds a generic netlink message under `command`, in place of the request's command.
     pub fn add_as(
         &mut self,
         command: u32,
@@ -68,7 +73,7 @@ impl Replies {
             message.append(&[0; 4])?;
             message.append(header)?;
             write(&mut message)?;
-            let len = message.len_since(start).saturating_sub(4);
+            let len = invariant::sub(message.len_since(start), 4);
             message.patch(start, u32::try_from(len)?.as_bytes())
         };
         fill().inspect_err(|_| self.bytes.truncate(start))
@@ -90,9 +95,9 @@ impl Replies {
     /// `skb` is a netlink buffer that the caller may add to.
     pub(super) unsafe fn send(&mut self, skb: *mut raw::sk_buff, to: Envelope) -> Result {
         while let Some(payload) = self.next() {
-            // SAFETY: The caller's promise.
+            // SAFETY: `skb` is a netlink buffer that our caller may add to.
             unsafe { to.put(skb, payload) }?;
-            self.sent = self.sent.saturating_add(payload.len()).saturating_add(4);
+            self.sent = invariant::add(self.sent, invariant::add(payload.len(), 4));
         }
         self.bytes.clear();
         self.sent = 0;
@@ -100,35 +105,74 @@ impl Replies {
     }
 }
 
+/// Gives `state` to a dump, until `drop_dump_state`.
+///
+/// # Safety
+///
+/// `dump` is in its `start` callback.
+unsafe fn set_dump_state<T>(dump: *mut raw::netlink_callback, state: T) -> Result {
+    let state = KBox::into_raw(KBox::new(state, GFP_KERNEL)?);
+    // SAFETY: A dump's context is for its callbacks to use, and has room for a pointer.
+    unsafe { *raw::rs_dump_state(dump) = state.cast() };
+    Ok(())
+}
+
+/// # Safety
+///
+/// `set_dump_state::<T>` has succeeded for `dump`, and the result is used only during the current
+/// callback.
+unsafe fn dump_state<'a, T>(dump: *mut raw::netlink_callback) -> &'a mut T {
+    // SAFETY: The dump is in progress, so its context is readable.
+    let state = unsafe { *raw::rs_dump_state(dump) };
+    // SAFETY: The context holds a boxed `T`, and the callbacks of one dump don't overlap.
+    unsafe { &mut *state.cast() }
+}
+
+/// The `done` callback of a dump.
+///
+/// # Safety
+///
+/// `set_dump_state::<T>` has succeeded for `dump`, which is over.
+unsafe extern "C" fn drop_dump_state<T>(dump: *mut raw::netlink_callback) -> c_int {
+    // SAFETY: The dump's context is readable during its last callback.
+    let state = unsafe { *raw::rs_dump_state(dump) };
+    // SAFETY: The context holds a boxed `T`, which nothing uses again.
+    drop(unsafe { KBox::from_raw(state.cast::<T>()) });
+    0
+}
+
 impl Envelope {
     /// # Safety
     ///
     /// `dump` is in progress.
     pub(super) unsafe fn of_dump(dump: *mut raw::netlink_callback) -> Self {
-        // SAFETY: A dump keeps its request.
-        let (request, port) = unsafe { (*raw::rs_dump_request(dump), raw::rs_dump_port(dump)) };
+        // SAFETY: A dump that is in progress keeps its request.
+        let request = unsafe { *raw::rs_dump_request(dump) };
         Self {
-            port,
+            // SAFETY: A dump that is in progress keeps the buffer that its request came in.
+            port: unsafe { raw::rs_dump_port(dump) },
             sequence: request.nlmsg_seq,
             kind: request.nlmsg_type,
             flags: raw::NLM_F_MULTI,
         }
     }
 
+    /// Adds one message to `skb`, or fails with `EMSGSIZE`.
+    ///
     /// # Safety
     ///
     /// `skb` is a netlink buffer that the caller may add to.
     pub(super) unsafe fn put(self, skb: *mut raw::sk_buff, payload: &[u8]) -> Result {
-        let (len, flags) = (payload.len().try_into()?, self.flags.try_into()?);
-        // SAFETY: The caller's promise. A message that was made has room for `len` bytes.
-        unsafe {
-            let to = raw::rs_nlmsg_put(skb, self.port, self.sequence, self.kind, len, flags);
-            if to.is_null() {
-                return Err(EMSGSIZE);
-            }
-            to.cast::<u8>()
-                .copy_from_nonoverlapping(payload.as_ptr(), payload.len());
+        let len = payload.len().try_into()?;
+        let flags = self.flags.try_into()?;
+        // SAFETY: `skb` is a netlink buffer that our caller may add to, and the helper checks its
+        // room.
+        let to = unsafe { raw::rs_nlmsg_put(skb, self.port, self.sequence, self.kind, len, flags) };
+        if to.is_null() {
+            return Err(EMSGSIZE);
         }
+        // SAFETY: The new message has room for `len` bytes, and `payload` is not in `skb`.
+        unsafe { core::ptr::copy_nonoverlapping(payload.as_ptr(), to.cast(), payload.len()) };
         Ok(())
     }
 }
@@ -139,7 +183,7 @@ impl Message<'_> {
     }
 
     fn len_since(&self, start: usize) -> usize {
-        self.0.len().saturating_sub(start)
+        invariant::sub(self.0.len(), start)
     }
 
     fn patch(&mut self, start: usize, bytes: &[u8]) -> Result {
@@ -158,16 +202,17 @@ impl Message<'_> {
         Ok(self.0.extend_with(padding, 0, GFP_KERNEL_ACCOUNT)?)
     }
 
+    /// Adds an attribute that holds `bytes`.
     pub fn bytes(&mut self, attribute: u32, bytes: &[u8]) -> Result {
         self.attribute(attribute, |this| this.append(bytes))
     }
 
-    /// A number or a structure, in the host's byte order.
+    /// Adds a number or a structure, in the host's byte order.
     pub fn put(&mut self, attribute: u32, value: impl IntoBytes + Immutable) -> Result {
         self.bytes(attribute, value.as_bytes())
     }
 
-    /// Netlink's `uint`: four bytes, unless it needs eight.
+    /// Adds an `NLA_UINT`, which has four bytes unless the value needs eight.
     pub fn uint(&mut self, attribute: u32, value: u64) -> Result {
         match u32::try_from(value) {
             Ok(short) => self.put(attribute, short),
@@ -175,7 +220,7 @@ impl Message<'_> {
         }
     }
 
-    /// `text` up to its first NUL, and then a NUL.
+    /// Adds `text` up to its first NUL, and then a NUL.
     pub fn text(&mut self, attribute: u32, text: &[u8]) -> Result {
         self.attribute(attribute, |this| {
             this.append(super::until_nul(text))?;
@@ -183,6 +228,7 @@ impl Message<'_> {
         })
     }
 
+    /// Adds a nested attribute, with the attributes that `write` gives it.
     pub fn nest(&mut self, attribute: u32, write: impl FnOnce(&mut Self) -> Result) -> Result {
         self.attribute(attribute | NESTED, write)
     }

@@ -1,90 +1,78 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A probe that turns a program's request for a TCP socket into one for `IPPROTO_SMC`.
-//!
-//! The `socket` system call passes its protocol through `update_socket_protocol`, a function that
-//! exists to be hooked. The kernel's own sockets don't go that way, nor do io_uring's.
+//! Kprobes at the entry of kernel functions, and the task marks and port lists that adoption uses.
 
 mod mark;
 mod port_list;
 
-pub use mark::{has_port_check, local_port, runs_set_id, Mark};
-pub use port_list::{PortList, PortSetting, PortSysctl};
+pub use mark::{runs_set_id, Mark};
+pub use port_list::PortList;
 
-pub(super) use mark::pass_port_check_to;
-
-use super::raw;
+use super::{errno::EOPNOTSUPP, might_sleep, raw};
 use core::ptr::NonNull;
 use kernel::{error::to_result, prelude::*};
 
-pub trait SocketHook {
-    /// Whether the TCP socket that this task is asking for shall be SMC. Must not sleep.
-    fn adopts() -> bool;
+/// What runs at the entry of one function.
+pub(super) trait Handler {
+    /// The name of the kernel function.
+    const FUNCTION: &'static CStr;
+
+    /// Called at the function's entry. Interrupts may be off, so it must neither sleep nor enable
+    /// bottom halves.
+    ///
+    /// # Safety
+    ///
+    /// `arguments` are the first three of a call of `FUNCTION`, which has yet to run.
+    unsafe fn entered(arguments: [usize; 3]);
 }
 
-/// Dropping it sleeps.
+/// A registered kprobe. Dropping it sleeps.
 ///
 /// # Invariants
 ///
 /// It owns the allocation, and the probe is registered.
-pub struct SocketProbe(NonNull<raw::kretprobe>);
+pub(super) struct Probe(NonNull<raw::kprobe>);
 
 // SAFETY: Any thread may unregister and free a probe.
-unsafe impl Send for SocketProbe {}
+unsafe impl Send for Probe {}
+// SAFETY: A shared reference gives no access to it.
+unsafe impl Sync for Probe {}
 
-impl SocketProbe {
-    /// `EOPNOTSUPP` if the kernel has no return probes. Sleeps.
-    pub fn new<H: SocketHook>() -> Result<Self> {
-        let function = c"update_socket_protocol".as_char_ptr();
-        // SAFETY: The name is static, the handlers suit that function, and the probe is freed only
-        // while it isn't registered.
-        unsafe {
-            let probe = raw::rs_probe_alloc(function, Some(entered::<H>), Some(returning));
-            let probe = NonNull::new(probe).ok_or(ENOMEM)?;
-            to_result(raw::rs_probe_register(probe.as_ptr()))
-                .inspect_err(|_| raw::rs_probe_free(probe.as_ptr()))?;
-            Ok(Self(probe))
+impl Probe {
+    /// Registers the probe. Fails with `EOPNOTSUPP` if the kernel has no kprobes, or has that
+    /// function only inline. Sleeps.
+    pub(super) fn new<H: Handler>() -> Result<Self> {
+        might_sleep();
+        // SAFETY: The name is static, and the handler suits that function.
+        let probe = unsafe { raw::rs_probe_alloc(H::FUNCTION.as_char_ptr(), Some(entered::<H>)) };
+        let probe = NonNull::new(probe).ok_or(ENOMEM)?;
+        // SAFETY: The probe is filled in, and stays allocated until it is unregistered.
+        if let Err(error) = to_result(unsafe { raw::rs_register_kprobe(probe.as_ptr()) }) {
+            // SAFETY: The probe isn't registered, and nothing else refers to it.
+            unsafe { raw::rs_probe_free(probe.as_ptr()) };
+            return Err(if error == ENOENT { EOPNOTSUPP } else { error });
         }
+        Ok(Self(probe))
     }
 }
 
-impl Drop for SocketProbe {
+impl Drop for Probe {
     fn drop(&mut self) {
-        // SAFETY: The invariant. Unregistering waits for running handlers.
-        unsafe {
-            raw::rs_probe_unregister(self.0.as_ptr());
-            raw::rs_probe_free(self.0.as_ptr());
-        }
+        might_sleep();
+        // SAFETY: By the invariant the probe is registered.
+        unsafe { raw::rs_unregister_kprobe(self.0.as_ptr()) };
+        // SAFETY: The allocation is ours, and unregistering has waited for running handlers.
+        unsafe { raw::rs_probe_free(self.0.as_ptr()) };
     }
 }
 
-/// Returns 0 to have `returning` called.
-///
 /// # Safety
 ///
-/// `regs` are those at the entry of a function with three integer arguments.
-unsafe extern "C" fn entered<H: SocketHook>(
-    _: *mut raw::kretprobe_instance,
-    regs: *mut raw::pt_regs,
-) -> c_int {
-    // SAFETY: The caller's promise.
-    let [family, kind, protocol] = [0, 1, 2].map(|n| unsafe { raw::rs_probe_argument(regs, n) });
-    // Go's listeners ask for Multipath TCP by default, which promises no more than TCP.
-    let asks_for_tcp = matches!(family, raw::AF_INET | raw::AF_INET6)
-        && kind & raw::RS_SOCK_TYPE_MASK == raw::SOCK_STREAM
-        && matches!(protocol, 0 | raw::IPPROTO_TCP | raw::IPPROTO_MPTCP);
-    // An earlier call may have failed before its socket took the mark.
-    Mark::PORT_CHECK.set(false);
-    // SAFETY: Reads one field. An SMC socket can't be made once `rmmod` has begun.
-    let adopts = asks_for_tcp && unsafe { raw::rs_module_is_live() } && H::adopts();
-    (!adopts).into()
-}
-
-/// # Safety
-///
-/// `regs` are those at the return of a function whose result is a protocol number.
-unsafe extern "C" fn returning(_: *mut raw::kretprobe_instance, regs: *mut raw::pt_regs) -> c_int {
-    // SAFETY: The caller's promise.
-    unsafe { raw::rs_probe_set_result(regs, raw::IPPROTO_SMC) };
+/// `regs` are those at the entry of `H::FUNCTION`.
+unsafe extern "C" fn entered<H: Handler>(_: *mut raw::kprobe, regs: *mut raw::pt_regs) -> c_int {
+    // SAFETY: The first three arguments are in registers, whether the function has them or not.
+    let argument = |n| unsafe { raw::rs_regs_get_kernel_argument(regs, n) };
+    // SAFETY: The arguments were read at that function's entry.
+    unsafe { H::entered([argument(0), argument(1), argument(2)]) };
     0
 }

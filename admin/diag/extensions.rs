@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `sock_diag` adds about a connection, when it is asked to.
+//! The optional sock_diag attributes of a connection, which a request has to ask for.
 
 use crate::{
     admin::format::{device_of, gid_text, halves, role_number, wire_id},
     cdc::{self, Cursor},
-    core::{Connection, LinkInfo, Listed, Registry, Way},
+    core::{Connection, Listed, Registry, TransportInfo},
+    ib::LinkInfo,
     ism,
     sys::{abi::*, genl::Message, DeviceName},
     wire::Role,
@@ -13,7 +14,7 @@ use crate::{
 use kernel::prelude::*;
 use zerocopy_derive::Immutable;
 
-/// `struct smc_diag_cursor`
+/// The layout of `struct smc_diag_cursor`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct DiagCursor {
@@ -32,7 +33,7 @@ impl From<Cursor> for DiagCursor {
     }
 }
 
-/// `struct smc_diag_conninfo`. Each pair has the peer's side first, and then ours.
+/// The layout of `struct smc_diag_conninfo`. Each pair has the peer's side first, and then ours.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct Cursors {
@@ -45,7 +46,7 @@ struct Cursors {
     written_sent_and_delivered: [DiagCursor; 3],
 }
 
-/// `struct smc_diag_lgrinfo`
+/// The layout of `struct smc_diag_lgrinfo`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct Link {
@@ -57,7 +58,7 @@ struct Link {
     role: u8,
 }
 
-/// `struct smcd_diag_dmbinfo`
+/// The layout of `struct smcd_diag_dmbinfo`.
 #[derive(IntoBytes, Immutable)]
 #[repr(C)]
 struct Dmbs {
@@ -72,19 +73,21 @@ struct Dmbs {
 }
 
 fn cursors(connection: &Connection, token: u32) -> Cursors {
-    let (buffers, (messages, totals)) = (connection.buffers(), connection.cursors());
-    // The send queue is no ring, so its cursors are those that a ring of its limit would have.
+    let buffers = connection.buffers();
+    let (messages, totals) = connection.cursors();
+    // The send queue is not a ring, so this reports the cursors that a ring as large as its limit
+    // would have.
     let in_queue = |total: u64| Cursor {
         wrap: total.checked_div(buffers.queue_limit.into()).unwrap_or(0) as u16,
         count: total.checked_rem(buffers.queue_limit.into()).unwrap_or(0) as u32,
     };
-    let places = |message: cdc::Message| [message.producer.into(), message.consumer.into()];
+    let cursors_of = |message: cdc::Message| [message.producer.into(), message.consumer.into()];
     Cursors {
         token,
         send_buffer: buffers.queue_limit,
         ring: buffers.ring,
         peer_ring: buffers.peer_ring,
-        producer_and_consumer: messages.map(places),
+        producer_and_consumer: messages.map(cursors_of),
         flags: messages.map(|message| message.flags.to_be_bytes()),
         written_sent_and_delivered: totals.map(|total| in_queue(total).into()),
     }
@@ -92,18 +95,18 @@ fn cursors(connection: &Connection, token: u32) -> Cursors {
 
 fn link_of(info: &LinkInfo, role: Role) -> Link {
     Link {
-        number: info.facts.number,
+        number: info.attrs.number,
         device: device_of(info),
         port: info.port.source.port as u8,
         gid: gid_text(&info.port.source.gid),
-        peer_gid: gid_text(&info.facts.theirs.port.gid),
+        peer_gid: gid_text(&info.attrs.theirs.port.gid),
         role: role_number(role),
     }
 }
 
 fn dmbs(info: &ism::ConnectionInfo) -> Dmbs {
-    let ([gid, gid_extension], [peer_gid, peer_gid_extension]) =
-        (halves(&info.gid), halves(&info.peer_gid));
+    let [gid, gid_extension] = halves(&info.gid);
+    let [peer_gid, peer_gid_extension] = halves(&info.peer_gid);
     Dmbs {
         group: wire_id(info.group),
         padding: 0,
@@ -116,6 +119,53 @@ fn dmbs(info: &ism::ConnectionInfo) -> Dmbs {
     }
 }
 
+/// Returns whether a request's mask of extensions has `extension`. Bit 0 stands for extension 1.
+fn is_wanted(wanted: u8, extension: u32) -> bool {
+    (u32::from(wanted) << 1) & (1 << extension) != 0
+}
+
+/// Returns the connection's alert token, if its transport has those.
+fn alert_token(transport: &TransportInfo) -> Option<u32> {
+    match transport {
+        TransportInfo::Rdma { token, .. } => Some(*token),
+        TransportInfo::Ism(_) | TransportInfo::Local { .. } => None,
+    }
+}
+
+/// Writes the attribute that describes the connection's transport, if it is wanted.
+fn write_transport(
+    message: &mut Message<'_>,
+    socket: &dyn Listed,
+    transport: &TransportInfo,
+    wanted: u8,
+) -> Result {
+    match transport {
+        TransportInfo::Ism(info) => {
+            if is_wanted(wanted, SMC_DIAG_DMBINFO) {
+                message.put(SMC_DIAG_DMBINFO, dmbs(info))?;
+            }
+        }
+        TransportInfo::Local { token } => {
+            if is_wanted(wanted, SMC_DIAG_DMBINFO) {
+                let device = Registry::get().and_then(|registry| registry.local.clone());
+                let device = device.ok_or(ENODEV)?;
+                let info = device.connection_info(socket.sock(), socket.role(), *token);
+                message.put(SMC_DIAG_DMBINFO, dmbs(&info))?;
+            }
+        }
+        TransportInfo::Rdma { group, link, .. } => {
+            if is_wanted(wanted, SMC_DIAG_LGRINFO) {
+                if let Some(info) = group.link_info(*link) {
+                    message.put(SMC_DIAG_LGRINFO, link_of(&info, group.key.role))?;
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Writes the extensions in the mask `wanted`. `cookie` is the socket's, and stands in for the
+/// alert token of a connection that has none.
 pub fn write(
     message: &mut Message<'_>,
     socket: &dyn Listed,
@@ -123,31 +173,14 @@ pub fn write(
     wanted: u8,
     cookie: u64,
 ) -> Result {
-    let wants = |extension: u32| (u32::from(wanted) << 1) & (1 << extension) != 0;
-    let way = connection.way();
-    if wants(SMC_DIAG_CONNINFO) {
-        let token = match way {
-            Some(Way::Rdma { token, .. }) => token,
-            // SMC-D has no alert tokens.
-            _ => cookie as u32,
-        };
+    let transport = connection.transport_info();
+    if is_wanted(wanted, SMC_DIAG_CONNINFO) {
+        let token = transport.as_ref().and_then(alert_token);
+        let token = token.unwrap_or(cookie as u32);
         message.put(SMC_DIAG_CONNINFO, cursors(connection, token))?;
     }
-    match way {
-        Some(Way::Ism(info)) if wants(SMC_DIAG_DMBINFO) => {
-            message.put(SMC_DIAG_DMBINFO, dmbs(&info))
-        }
-        Some(Way::Local { token }) if wants(SMC_DIAG_DMBINFO) => {
-            let device = Registry::get().and_then(|registry| registry.local.clone());
-            let info = device
-                .ok_or(ENODEV)?
-                .connection_info(socket.sock(), socket.role(), token);
-            message.put(SMC_DIAG_DMBINFO, dmbs(&info))
-        }
-        Some(Way::Rdma { group, link, .. }) if wants(SMC_DIAG_LGRINFO) => {
-            let write = |info| message.put(SMC_DIAG_LGRINFO, link_of(&info, group.key.role));
-            group.link_info(link).map_or(Ok(()), write)
-        }
-        _ => Ok(()),
+    match &transport {
+        Some(transport) => write_transport(message, socket, transport, wanted),
+        None => Ok(()),
     }
 }

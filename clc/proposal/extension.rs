@@ -17,7 +17,7 @@ use crate::wire::{flag, Gid, List, Reader, Writer};
 const MAX_ISM_ENTRIES: usize = 8;
 const HAS_SYSTEM_EID: u8 = 0x01;
 
-/// What a client offers in version 2: at least one transport.
+/// The version 2 part of a Proposal, with at least one transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct V2Offer {
     /// The client's latest release.
@@ -32,7 +32,7 @@ pub struct V2Offer {
     pub ism: Option<IsmOffer>,
 }
 
-/// An offer of SMC-R version 2. The limits mean nothing in release 0.
+/// An offer of SMC-R version 2. Its two limits have no meaning in release 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RdmaOffer {
     /// The client's RoCE v2 port.
@@ -70,10 +70,14 @@ impl V2Offer {
         };
         reader.skip(12)?;
         for _ in 0..eid_count {
-            offer.user_eids.push(Eid::read(reader)?).then_some(())?;
+            if !offer.user_eids.push(Eid::read(reader)?) {
+                return None;
+            }
         }
         if types.ism {
-            (claimed_offset == offer.ism_offset()).then_some(())?;
+            if claimed_offset != offer.ism_offset() {
+                return None;
+            }
             let has_system_eid = flags & HAS_SYSTEM_EID != 0;
             offer.ism = Some(IsmOffer::read(has_system_eid, entry_count, reader)?);
         }
@@ -102,14 +106,14 @@ impl V2Offer {
         }
     }
 
-    /// The distance from the end of the offset's own field to the SMC-D part.
+    /// Returns the distance from the end of the offset's own field to the SMC-D part.
     fn ism_offset(&self) -> u16 {
         self.user_eids.len().saturating_mul(32).saturating_add(32) as u16
     }
 }
 
 impl IsmOffer {
-    /// Adds `device` if there is room and its fabric is new: an Accept names only the fabric.
+    /// Adds `device` if there is room and its fabric is new, since an Accept names only the fabric.
     pub fn add(&mut self, device: &IsmId) {
         let fits = self.entry_count().saturating_add(entries_for(device)) <= MAX_ISM_ENTRIES;
         if fits && self.devices.iter().all(|d| d.fabric != device.fabric) {
@@ -122,13 +126,15 @@ impl IsmOffer {
     }
 
     fn read(has_system_eid: bool, entry_count: u8, reader: &mut Reader<'_>) -> Option<IsmOffer> {
-        (usize::from(entry_count) <= MAX_ISM_ENTRIES).then_some(())?;
+        if usize::from(entry_count) > MAX_ISM_ENTRIES {
+            return None;
+        }
         let mut offer = IsmOffer {
             system_eid: has_system_eid.then_some(Eid::read(reader)?),
             devices: List::default(),
         };
         reader.skip(16)?;
-        // An emulated device whose second entry is missing is left out; the others still serve.
+        // An emulated device whose second entry is missing is left out. The others remain usable.
         let mut unpaired: Option<IsmId> = None;
         for _ in 0..entry_count {
             let (half, fabric) = (reader.u64()?, reader.u16()?);
@@ -158,6 +164,7 @@ impl IsmOffer {
     }
 }
 
+/// Returns how many entries `device` takes. An emulated device has one for each half of its GID.
 fn entries_for(device: &IsmId) -> usize {
     if device.is_emulated() {
         2

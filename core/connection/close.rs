@@ -1,402 +1,307 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a connection ends, and what its TCP connection does meanwhile.
+//! How a connection closes (RFC 7609, section 4.8), and what its TCP connection does meanwhile.
 //!
-//! TCP's FIN goes just before our own end of stream, so TIME_WAIT falls to the end that closed
-//! first, and never while bytes are unsent, so keepalives go on until then. A reset goes by CDC
-//! alone: TCP's would overtake the bytes before it, and report the error a second time.
+//! TCP's FIN goes just before the CDC end of stream, so that TIME_WAIT falls to the end that closed
+//! first. It never goes while bytes are unsent, so keepalives continue until then. If the connection
+//! could return to TCP, the FIN also waits until the bytes have been delivered. A reset goes by
+//! CDC first, since TCP's would overtake the bytes before it and report the error a second time.
+//! The end that receives the reset then sends TCP's, for the firewalls on the way.
+//!
+//! [`calls`] has the program's part, and this file what follows it.
 
-use super::{Connection, Effects, State};
+mod calls;
+
+use super::{orphan::Orphan, returning::Handover, Connection, Effects, ReturnStage, State};
 use crate::{
-    cdc::Phase,
     clc::Reason,
-    core::transport::Transport,
-    ism,
+    core::transport::{hooks, Detached, Transport},
     sys::{
         self,
         errno::ECONNABORTED,
-        net::{poll, Closing, Goodbye, Shell},
-        Job, Worker,
+        net::{poll, CloseMode},
+        ModuleUse, WorkItem,
     },
-    wire::Instant,
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// How long a closed socket waits for a peer that reads nothing; about as long as TCP's would.
-const ORPHAN_MS: u32 = 240_000;
-/// How long it then waits for the peer's last message.
-const FAREWELL_MS: u32 = 60_000;
-/// How often it looks whether TCP has been reset meanwhile, since nothing watches that any more.
-const RESET_CHECK_MS: u32 = 2000;
-
-/// Who has the TCP connection.
-pub enum Tcp {
-    /// The handshake; it may yet become the program's by a fallback.
-    Negotiating,
-    Program,
-    /// We do, until the last bytes have gone.
-    Kept(Shell),
-    Gone,
-}
-
+/// Who is responsible for the TCP connection.
 #[derive(Default)]
-pub struct Stage {
-    /// Whether the sock's pending error is ours to set.
-    pub(super) owns_error: bool,
-    pub(super) early_error: Option<Error>,
-    /// TCP's FIN is due once all bytes have gone.
-    fin_owed: bool,
-    /// `close` is waiting for that, or has left a shell to us.
-    draining: bool,
-    /// No program has the connection any more.
-    released: bool,
-    /// The transport has failed, which the job has to tell TCP.
-    pub(super) severed: bool,
+pub enum TcpOwner {
+    /// The handshake, which may still fall back to it.
+    #[default]
+    Handshake,
+    Program,
+    /// The program's call of `close`, which may linger. Meanwhile only a return uses TCP.
+    Closing,
+    /// The connection itself, from the program's `close` until the last bytes have gone.
+    Connection(Orphan),
+    Nobody,
 }
 
-impl Stage {
+/// What the TCP mutex covers.
+#[derive(Default)]
+pub struct Tcp {
+    pub owner: TcpOwner,
+    /// The state of a return, while that runs.
+    pub handover: Option<KBox<Handover>>,
+}
+
+/// How far the connection's close has come.
+#[derive(Default)]
+pub struct Closing {
+    /// The connection may set the sock's pending error, because a program has the stream.
+    pub(super) owns_error: bool,
+    /// An error that came while `owns_error` was false.
+    pub(super) early_error: Option<Error>,
+    /// TCP's FIN is due once all bytes have been sent.
+    pub(super) owes_fin: bool,
+    /// TCP's FIN has been sent, or is about to be.
+    pub(super) has_sent_fin: bool,
+    /// `close` waits for the send queue to drain, or has left the sock to the connection.
+    is_draining: bool,
+    /// No program has the connection any more.
+    pub(super) is_released: bool,
+    /// The peer has reset the stream, or has closed on unread bytes, so TCP's reset is due.
+    pub(super) owes_reset: bool,
+    /// No message can pass any more, and the work item has to abort TCP.
+    pub transport_failed: bool,
+    /// Keeps the module loaded while an orphan has bytes that unloading would drop.
+    pub(super) module: Option<ModuleUse>,
+}
+
+impl Closing {
     #[inline]
     pub(super) fn has_begun(&self) -> bool {
-        self.fin_owed | self.draining | self.released
+        self.owes_fin | self.is_draining | self.is_released
     }
+
+    fn take_reset(&mut self) -> bool {
+        core::mem::take(&mut self.owes_reset)
+    }
+}
+
+impl State {
+    /// Whether bytes still wait that a program wrote before it closed the socket.
+    pub(super) fn is_orphan(&self) -> bool {
+        self.closing.is_released && !self.queue.is_empty()
+    }
+
+    /// Whether an orphan's bytes can never be delivered. Nothing else would end such a connection,
+    /// so it would outlast the module.
+    pub(super) fn is_undeliverable(&self) -> bool {
+        self.is_orphan() && self.transport.has_lost_peer() && !self.flow.is_returning()
+    }
+
+    /// Whether all bytes have come far enough for TCP's FIN to go. A return sends its FIN itself.
+    fn may_send_fin(&self) -> bool {
+        if self.flow.is_returning() {
+            false
+        } else if self.flow.allows_return() {
+            self.queue.is_empty()
+        } else {
+            self.flow.outbound.unsent() == 0
+        }
+    }
+
+    /// Whether we have sent our last message, and the transport waits for nothing more.
+    fn is_finished(&self) -> bool {
+        self.flow.is_final() && self.transport.can_detach(&self.flow)
+    }
+}
+
+/// What the work item has found under the spinlock, and has to do without it.
+struct CloseStep {
+    detached: Option<Detached>,
+    /// The peer will never write to our buffer again.
+    is_reusable: bool,
+    sends_fin: bool,
+    /// TCP's FIN goes now, by a `shutdown` or a `close`, so the CDC end of stream may follow.
+    ends_stream: bool,
+    /// The return is in charge of TCP.
+    is_returning: bool,
+    is_drained: bool,
+    is_broken: bool,
+    /// The transport has failed under an open stream.
+    is_cut: bool,
 }
 
 impl Connection {
-    /// Returns whether TCP would have been connected. Sleeps.
-    pub fn shut_down(self: &Arc<Self>, read: bool, write: bool) -> bool {
-        let (connected, fin_now) = if write {
-            self.send_all_there_is_room_for()
-        } else {
-            (!self.is_closed(), false)
+    /// Gives the TCP connection to `owner`. Returns false if it is TCP's own again. Sleeps.
+    fn pass_tcp_to(&self, owner: TcpOwner) -> bool {
+        let mut tcp = self.tcp.lock();
+        if self.has_returned() {
+            return false;
+        }
+        tcp.owner = owner;
+        true
+    }
+
+    /// Notes that no program has the connection any more. Sleeps.
+    pub(super) fn release(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        state.closing.is_released = true;
+        state.closing.owns_error = false;
+        state.progress_at = sys::now();
+        state.spill.clear();
+        // If the reader has the unsent bytes, its own socket keeps the module loaded.
+        if state.is_orphan() && self.kind.writer_holds_unsent() && state.transport.is_attached() {
+            state.closing.module = ModuleUse::take();
+        }
+        let mut detached = None;
+        if state.is_finished() {
+            detached = state.transport.detach();
+        }
+        self.set_timer(&state);
+        if state.is_undeliverable() {
+            self.queue();
+        }
+        drop(state);
+        self.free_transport(detached, true);
+    }
+
+    /// Undoes a connection whose handshake has failed. `is_reusable` says that the peer will never
+    /// write to our buffer. Sleeps.
+    pub(in crate::core) fn discard(self: &Arc<Self>, is_reusable: bool) {
+        self.pass_tcp_to(TcpOwner::Nobody);
+        let mut guard = self.state.lock();
+        let (state, other) = guard.both();
+        let peer = hooks::unpair(state, other);
+        state.closing.owns_error = false;
+        let detached = state.transport.detach();
+        drop(guard);
+        if let Some(peer) = peer {
+            peer.queue();
+        }
+        self.free_transport(detached, is_reusable);
+    }
+
+    /// Frees what has been `detached`, if anything has, and all that served it. Sleeps.
+    fn free_transport(self: &Arc<Self>, detached: Option<Detached>, is_reusable: bool) {
+        let Some(detached) = detached else {
+            return;
         };
-        if connected && fin_now {
-            self.sock.shut_down(false, true);
-        }
-        self.update(|state, effects| {
-            state.closing.fin_owed |= connected && write && !fin_now;
-            state.flow.shut_down(read, write);
-            effects.changed.get_or_insert(0);
-        });
-        connected
-    }
-
-    /// Returns whether the stream is still open, and whether all its bytes have gone.
-    fn send_all_there_is_room_for(self: &Arc<Self>) -> (bool, bool) {
-        self.update(|state, effects| {
-            state.hold.forbidden = true;
-            self.pump(state, effects);
-            (
-                state.flow.phase() != Phase::Closed,
-                state.flow.outbound.unsent() == 0,
-            )
-        })
-    }
-
-    /// The program's last descriptor is gone. Sleeps only as long as `SO_LINGER` asks.
-    pub fn close(self: &Arc<Self>, socket: Closing<'_>) {
-        *self.tcp.lock() = Tcp::Gone;
-        let (open, drained) = self.send_all_there_is_room_for();
-        let mut patience = self.sock.linger_patience();
-        let (unread, broken, in_flight) = {
-            let State { flow, queue, .. } = &*self.state.lock();
-            (
-                flow.inbound.unread() != 0,
-                flow.is_broken(),
-                !queue.is_empty(),
-            )
-        };
-        if broken || (open && (unread || self.sock.lingers_for_no_time())) {
-            return socket.close(self.abandon());
-        }
-        if !open || (drained && (!in_flight || patience.is_spent())) {
-            socket.close(Goodbye::Fin);
-            self.update(|state, _| state.flow.close());
-        } else {
-            self.update(|state, _| {
-                state.flow.close();
-                state.closing.draining = true;
-            });
-            let is_drained = || self.state.lock().queue.is_empty();
-            while !is_drained() && socket.sleep_unless(&mut patience, is_drained).is_ok() {}
-            let shell = socket.keep();
-            *self.tcp.lock() = shell.map_or(Tcp::Gone, Tcp::Kept);
-            self.run_soon();
-        }
-        self.release_by_program();
-    }
-
-    /// Resets the stream and lets go of TCP. Returns what TCP should say as it closes. Sleeps.
-    pub fn abandon(self: &Arc<Self>) -> Goodbye {
-        *self.tcp.lock() = Tcp::Gone;
-        let peer_hears = self.update(|state, effects| {
-            let peer_hears = !state.flow.peer_closed() && !state.closing.severed;
-            state.closing.owns_error = false;
-            self.fail(state, effects, None);
-            peer_hears
-        });
-        self.release_by_program();
-        if peer_hears {
-            Goodbye::Nothing
-        } else {
-            Goodbye::Reset
+        self.cancel_timer();
+        let mut state = self.state.lock();
+        state.transport.clear();
+        state.closing.module = None;
+        state.queue.chunks.give_up_spare();
+        let received = state.flow.inbound.received();
+        drop(state);
+        detached.free(received, is_reusable);
+        match self.return_stage() {
+            ReturnStage::NotBegun => {}
+            // The return's timer has just been cancelled too.
+            ReturnStage::Begun => self.queue(),
+            ReturnStage::Done => self.free_rings(),
         }
     }
 
-    fn release_by_program(self: &Arc<Self>) {
-        let finished = {
-            let mut state = self.state.lock();
-            (state.closing.released, state.closing.owns_error) = (true, false);
-            state.progress_at = sys::now();
-            let finished = Self::is_finished(&state)
-                .then(|| state.transport.take())
-                .flatten();
-            self.set_deadline(&state);
-            if Self::is_stranded(&state) {
-                self.run_soon();
-            }
-            finished
-        };
-        self.give_back(finished, true);
-    }
-
-    /// The handshake has failed. `reusable` says that the peer will never write to our ring.
-    pub(in crate::core) fn discard(self: &Arc<Self>, reusable: bool) {
-        *self.tcp.lock() = Tcp::Gone;
-        let (transport, peer) = {
-            let mut held = self.state.lock();
-            let peer = held.peer.take();
-            if peer.is_some() {
-                held.both().1.peer = None;
-            }
-            held.closing.owns_error = false;
-            (held.transport.take(), peer)
-        };
-        // A local peer may be open already, and this end has no way to send it a last message.
-        peer.inspect(|peer| peer.run_soon());
-        self.give_back(transport, reusable);
-    }
-
-    fn give_back(self: &Arc<Self>, transport: Option<Transport>, reusable: bool) {
-        if let Some(transport) = transport {
-            self.cancel_deadline();
-            let received = {
-                let state = &mut *self.state.lock();
-                state.peer = None;
-                state.queue.chunks.drop_spare();
-                if let Some(chunks) = state.inbox.chunks() {
-                    chunks.clear();
-                }
-                state.flow.inbound.received()
-            };
-            transport.close(received, reusable);
+    /// Frees the rings of a connection that has returned, once it is detached. Its socket may last.
+    pub(super) fn free_rings(&self) {
+        let mut state = self.state.lock();
+        if !state.transport.is_attached() {
+            let transport: Transport = core::mem::take(&mut state.transport);
+            drop(state);
+            drop(transport);
         }
     }
 
-    /// TCP was reset or timed out, and has left its error for the program.
-    pub fn lose_tcp(self: &Arc<Self>) {
-        self.update(|state, effects| {
-            if state.flow.phase() != Phase::Closed {
-                self.fail(state, effects, None);
-            }
-        });
-    }
-
-    /// The TCP connection shows that the peer isn't taking part in the stream. Sleeps.
-    pub fn disown(self: &Arc<Self>, reason: Reason, error: Error) {
-        let broke = self.update(|state, effects| {
-            let open = state.flow.phase() != Phase::Closed;
-            if open {
-                self.fail_for(state, effects, reason, error);
-            }
-            open
-        });
-        if broke {
-            self.sock.abort(error);
-        }
-    }
-
-    /// No message will pass any more. What has arrived can still be read.
-    pub(super) fn sever(&self, state: &mut State, effects: &mut Effects) {
-        if state.flow.sever() {
-            self.fail_for(state, effects, Reason::LINK_LOST, ECONNABORTED);
-        }
-        state.queue.release(u32::MAX);
-        (state.closing.severed, effects.job) = (true, true);
-    }
-
-    /// The link or the device is gone, and waits for our buffers. Sleeps.
-    pub(in crate::core) fn lose_transport(self: &Arc<Self>) {
-        self.update(|state, effects| {
-            self.sever(state, effects);
-            effects.job = false;
-        });
-        self.tidy();
-    }
-
-    /// Until our last message is acknowledged, a failover may have to send it again. A local peer
-    /// has no ring of ours to let go of.
-    fn is_finished(state: &State) -> bool {
-        state.flow.is_final()
-            && (state.is_local() || (state.flow.peer_is_final() && state.in_flight == 0))
-    }
-
-    /// Notices the moments at which the job has something to do.
+    /// Asks for the work item whenever a change lets the close take its next step.
     #[inline]
-    pub(super) fn settle_closing(state: &mut State, effects: &mut Effects) {
-        let Stage {
-            fin_owed,
-            draining,
-            released,
-            ..
-        } = state.closing;
-        if state.transport.is_none() {
+    pub(super) fn note_close_progress(state: &mut State, effects: &mut Effects) {
+        if !state.transport.is_attached() {
             return;
         }
-        let drained = draining && state.queue.is_empty();
-        if drained {
-            state.closing.draining = false;
-            effects.changed.get_or_insert(poll::HUP);
+        let has_drained = state.closing.is_draining && state.queue.is_empty();
+        if has_drained {
+            state.closing.is_draining = false;
+            effects.state_change.get_or_insert(poll::HUP);
         }
-        effects.job |= drained
-            || (fin_owed && state.flow.outbound.unsent() == 0)
-            || (released && Self::is_finished(state));
+        let closing = &state.closing;
+        effects.queue_work |= has_drained
+            || (closing.module.is_some() && state.queue.is_empty())
+            || (closing.owes_fin && state.may_send_fin())
+            || (closing.is_released && state.is_finished());
     }
 
-    /// Whether bytes still wait that a program wrote before it closed.
-    fn is_orphan(state: &State) -> bool {
-        state.closing.released && !state.queue.is_empty()
-    }
-
-    /// Whether those bytes wait for a local end that has gone. No device or link group knows of a
-    /// local orphan, so one that waited on would outlast the module.
-    fn is_stranded(state: &State) -> bool {
-        Self::is_orphan(state) && state.is_local() && state.peer.is_none()
-    }
-
-    /// When the peer's silence ends the connection.
-    fn patience_ends(&self, state: &State) -> Option<Instant> {
-        let wait = match (state.queue.is_empty(), self.sock.user_timeout_ms()) {
-            (true, _) => state.closing.released.then_some(FAREWELL_MS),
-            (false, 0) => state.closing.released.then_some(ORPHAN_MS),
-            (false, timeout) => Some(timeout),
-        };
-        Some(state.progress_at.after(wait?))
-    }
-
-    pub(super) fn set_deadline(self: &Arc<Self>, state: &State) {
-        let user_timeout = Some(self.sock.user_timeout_ms()).filter(|&timeout| timeout != 0);
-        // The second covers a queue that is about to get its first bytes.
-        let starting = user_timeout
-            .map(|timeout| state.progress_at.after(timeout))
-            .filter(|&end| end > sys::now());
-        let deadlines = [
-            self.patience_ends(state),
-            starting,
-            state.hold.corked_until,
-            state.doubt_until,
-            state.spent_until,
-            Self::is_orphan(state).then(|| sys::now().after(RESET_CHECK_MS)),
-        ];
-        if let Some(deadline) = deadlines
-            .into_iter()
-            .flatten()
-            .min()
-            .filter(|_| state.transport.is_some())
-        {
-            self.run_at(deadline);
-        }
-    }
-
-    /// `TCP_USER_TIMEOUT` has changed.
-    pub fn reschedule(self: &Arc<Self>) {
-        self.set_deadline(&self.state.lock());
-    }
-
-    /// Acts on the deadlines that have passed. Returns whether the peer has been given up on.
-    fn keep_time(self: &Arc<Self>) -> bool {
-        self.update(|state, effects| {
-            let now = sys::now();
-            state.hold.corked_until.take_if(|until| *until <= now);
-            Self::drop_spent(state, now);
-            self.end_doubt(state, effects, now);
-            if Self::is_stranded(state) || (Self::is_orphan(state) && self.sock.has_failed()) {
-                self.fail(state, effects, None);
-            }
-            let late = self.patience_ends(state).is_some_and(|end| end <= now);
-            let given_up = late && state.queue.is_empty();
-            if late && !given_up {
-                self.fail(state, effects, Some(ETIMEDOUT));
-                state.progress_at = now;
-            }
-            if !given_up {
-                self.set_deadline(state);
-            }
-            given_up
-        })
-    }
-
-    /// Does what has to sleep: TCP's part in the close, and giving the transport back.
-    fn tidy(self: &Arc<Self>) {
-        let given_up = self.keep_time();
+    /// Takes the steps of the close that sleep: those on TCP, and freeing the transport.
+    pub(super) fn advance_close(self: &Arc<Self>) {
+        let has_timed_out = self.expire_timers();
         let mut tcp = self.tcp.lock();
-        let (transport, reusable, fin, drained, broken, cut) = {
-            let state = &mut *self.state.lock();
-            let (closing, flow) = (&mut state.closing, &state.flow);
-            let fin = closing.fin_owed && flow.outbound.unsent() == 0 && !flow.is_broken();
-            closing.fin_owed &= !fin && !flow.is_broken();
-            let (severed, finished) = (
-                closing.severed,
-                closing.released && Self::is_finished(state),
-            );
-            let transport = (severed || finished || given_up)
-                .then(|| state.transport.take())
-                .flatten();
-            let cut = transport.is_some() && state.reason == Reason::LINK_LOST;
-            (
-                transport,
-                finished && !severed,
-                fin,
-                state.queue.is_empty(),
-                state.flow.is_broken(),
-                cut,
-            )
-        };
-        match core::mem::replace(&mut *tcp, Tcp::Gone) {
-            Tcp::Kept(shell) if drained => {
-                shell.close(if broken { Goodbye::Reset } else { Goodbye::Fin })
-            }
-            Tcp::Program => {
-                if cut {
-                    // Only TCP can still tell the peer.
-                    self.sock.abort(ECONNABORTED);
-                } else if broken {
-                    // A stray segment would draw a reset, and so a second error.
-                    self.sock.go_deaf();
-                } else if fin {
-                    self.sock.shut_down(false, true);
-                }
-                *tcp = Tcp::Program;
-            }
-            unchanged => *tcp = unchanged,
+        let step = self.next_close_step(&tcp.owner, has_timed_out);
+        if !step.is_returning {
+            tcp.owner = self.close_tcp(core::mem::replace(&mut tcp.owner, TcpOwner::Nobody), &step);
         }
         drop(tcp);
-        self.give_back(transport, reusable);
-    }
-}
-
-impl Worker for Connection {
-    fn job(&self) -> &Job<Self> {
-        &self.job
+        if step.ends_stream {
+            self.update(|state, _| state.flow.hold_end(false));
+        }
+        self.free_transport(step.detached, step.is_reusable);
     }
 
-    fn run(this: &Arc<Self>) {
-        this.tend_ring();
-        this.tidy();
+    /// `has_timed_out` says that the peer's last message is no longer waited for.
+    fn next_close_step(&self, owner: &TcpOwner, has_timed_out: bool) -> CloseStep {
+        let state = &mut *self.state.lock();
+        let is_broken = state.flow.is_broken();
+        let is_returning = state.flow.is_returning();
+        let sends_fin = state.closing.owes_fin
+            && state.may_send_fin()
+            && !is_broken
+            && matches!(owner, TcpOwner::Program);
+        state.closing.owes_fin &=
+            !sends_fin && !is_broken && (is_returning || matches!(owner, TcpOwner::Program));
+        state.closing.has_sent_fin |= sends_fin;
+        let closes =
+            matches!(owner, TcpOwner::Connection(_)) && state.queue.is_empty() && !is_returning;
+        if closes {
+            state.flow.allow_return(false);
+            state.closing.owns_error = false;
+        }
+        let has_failed = state.closing.transport_failed;
+        let is_finished = state.closing.is_released && state.is_finished();
+        let mut detached = None;
+        if has_failed || is_finished || has_timed_out {
+            detached = state.transport.detach();
+        }
+        if detached.is_some() && is_returning {
+            state.flow.stop_messages();
+        }
+        CloseStep {
+            is_returning,
+            ends_stream: sends_fin || closes,
+            is_cut: detached.is_some() && state.reason == Reason::LINK_LOST,
+            detached,
+            is_reusable: is_finished && !has_failed,
+            sends_fin,
+            is_drained: state.queue.is_empty(),
+            is_broken,
+        }
     }
-}
 
-impl ism::Owner for Connection {
-    fn lose_device(self: Arc<Self>) {
-        self.lose_transport();
+    /// Makes TCP follow the stream, and returns who has it afterwards. Sleeps.
+    fn close_tcp(&self, owner: TcpOwner, step: &CloseStep) -> TcpOwner {
+        match owner {
+            TcpOwner::Connection(orphan) if step.is_drained => {
+                orphan.close(if step.is_broken {
+                    CloseMode::Reset
+                } else {
+                    CloseMode::Fin
+                });
+                return TcpOwner::Nobody;
+            }
+            // Only TCP can still tell the peer.
+            TcpOwner::Program if step.is_cut => _ = self.sock.abort(ECONNABORTED),
+            TcpOwner::Program if step.is_broken => {
+                // A stray segment would draw a reset, and the program would get a second error.
+                self.sock.unhash();
+                if self.state.lock().closing.take_reset() {
+                    self.sock.send_reset();
+                }
+            }
+            TcpOwner::Program if step.sends_fin => self.sock.shut_down(false, true),
+            _ => {}
+        }
+        owner
     }
 }

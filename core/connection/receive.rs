@@ -1,50 +1,75 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Giving a program the bytes in our ring.
+//! `recvmsg`, with TCP's rules for low-water marks, peeks and urgent data.
 
-use super::{trickle, Connection, State, SHORT_COPY};
+use super::{Connection, State, MOVED, SHORT_COPY};
 use crate::{
-    cdc::{Inbound, UrgentByte},
+    cdc::{Inbound, Reading, UrgentByte},
     clc::Reason,
-    core::{stats::Strain, transport::LinkPoller},
+    core::{
+        stats::BufferPressure,
+        transport::{hooks, Pieces, NAP_MICROSECONDS},
+    },
     sys::{
         errno::{ECONNABORTED, ENOTCONN},
-        net::{Incoming, Patience, Socket},
+        net::{Incoming, Socket, Timeout},
+        Pages,
     },
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// One call's progress.
+/// The progress of one call.
 struct Call {
     copied: u32,
     left: u32,
-    /// The call doesn't return with less, unless something stops it.
+    /// The call returns with fewer bytes than this only if something stops it.
     target: u32,
     /// How far into the unread bytes a peek has come.
     ahead: u32,
-    strain: Strain,
+    pressure: BufferPressure,
 }
 
-#[inline(always)]
-fn strain_of(inbound: &Inbound, wanted: u32) -> Strain {
-    Strain {
-        too_small: wanted < inbound.unread(),
-        full: inbound.unread() >= inbound.size(),
-        ..Strain::default()
-    }
-}
-
-/// What came of looking for a few bytes under one hold of the lock.
-pub enum Glance {
+/// The outcome of [`Connection::try_receive`].
+pub enum TryRecv {
+    /// This many bytes were copied, and they complete the call.
     Took(u32),
     /// Nothing has arrived, and nothing has happened that would end the call.
     Empty,
-    /// It takes more than that.
+    /// The call needs the general path.
     Undecided,
 }
 
+/// What a call does next, as decided under the lock.
+enum Next {
+    /// It copies `len` bytes, which may be none if it has only skipped an urgent byte.
+    Copy {
+        source: Source,
+        len: u32,
+    },
+    Return,
+    Wait,
+}
+
+/// Where the bytes of [`Next::Copy`] are.
+pub(super) enum Source {
+    Pages(Pages, Pieces),
+    /// The urgent byte, which is kept apart from the ring.
+    Byte(u8),
+    /// There are none, or the program wants them dropped.
+    Nowhere,
+}
+
+#[inline(always)]
+fn pressure_on(inbound: &Inbound, wanted: u32) -> BufferPressure {
+    BufferPressure {
+        too_small: wanted < inbound.unread(),
+        full: inbound.unread() >= inbound.size(),
+        ..BufferPressure::default()
+    }
+}
+
 impl Connection {
-    /// The least that the call returns with, unless something stops it.
+    /// The fewest bytes that the call returns with, unless something stops it.
     #[inline(always)]
     fn target(&self, message: &Incoming<'_>) -> u32 {
         let left = message.left();
@@ -56,142 +81,126 @@ impl Connection {
         left.min(most).max(1)
     }
 
-    /// Copies a few bytes, if they end the call. Never sleeps.
+    /// Copies a few bytes under one hold of the lock, if they complete the call. It never sleeps.
     #[inline(always)]
-    pub fn glance(self: &Arc<Self>, message: &mut Incoming<'_>, strain: &mut Strain) -> Glance {
+    pub fn try_receive(
+        self: &Arc<Self>,
+        message: &mut Incoming<'_>,
+        pressure: &mut BufferPressure,
+    ) -> TryRecv {
         if !message.is_plain() {
-            return Glance::Undecided;
+            return TryRecv::Undecided;
         }
-        let mut held = self.state.lock();
-        let State { flow, inbox, .. } = &mut *held;
+        let mut guard = self.state.lock();
+        let State {
+            flow, transport, ..
+        } = &mut *guard;
         if flow.inbound.unread() == 0 && flow.is_plain() {
-            return Glance::Empty;
+            return TryRecv::Empty;
         }
         let Some(span) = flow.inbound.unmarked(message.left()) else {
-            return Glance::Undecided;
+            return TryRecv::Undecided;
         };
-        *strain = strain_of(&flow.inbound, message.left());
-        let copied = (self.target(message)..=SHORT_COPY).contains(&span.len)
+        *pressure = pressure_on(&flow.inbound, message.left());
+        let is_copied = (self.target(message)..=SHORT_COPY).contains(&span.len)
             && self.receiving.is_free()
             && matches!(
-                inbox.find(flow.inbound.consumed(), span),
+                transport.find(flow.inbound.consumed(), span),
                 Some((pages, pieces, len)) if len == span.len && message.try_copy_from(pages, pieces)
             );
-        if !copied {
-            return Glance::Undecided;
+        if !is_copied {
+            return TryRecv::Undecided;
         }
         flow.inbound.consume_unmarked(span.len);
-        inbox.keep_unread(&flow.inbound, false);
+        transport.free_consumed(&flow.inbound);
+        let owes_update = flow.inbound.owes_update() | transport.blocks_peer();
         self.sock.move_peek_offset((span.len as i32).wrapping_neg());
-        let owes_update = flow.inbound.owes_update() | held.holds_up_peer;
-        drop(held);
+        drop(guard);
         if owes_update {
             self.resume();
         }
-        Glance::Took(span.len)
+        TryRecv::Took(span.len)
     }
 
-    /// Goes on from what a `glance` has `seen`, if there was one.
+    /// Receives for any call, and waits for as long as `timeout` allows. `seen` is the outcome of a
+    /// [`try_receive`](Self::try_receive) that the caller has just made. Sleeps.
     #[inline]
     pub fn receive(
         self: &Arc<Self>,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        mut seen: Option<Glance>,
-        mut patience: Patience,
-        strain: &mut Strain,
+        mut seen: Option<TryRecv>,
+        mut timeout: Timeout,
+        pressure: &mut BufferPressure,
     ) -> Result<usize> {
         loop {
-            match seen.take().unwrap_or_else(|| self.glance(message, strain)) {
-                Glance::Took(len) => {
+            match seen
+                .take()
+                .unwrap_or_else(|| self.try_receive(message, pressure))
+            {
+                TryRecv::Took(len) => {
                     self.report_unread(message);
                     return Ok(len as usize);
                 }
-                Glance::Empty => self.await_bytes(socket, &mut patience, 0)?,
-                Glance::Undecided if message.urgent() => return self.receive_urgent(message),
-                Glance::Undecided => {
-                    return self.receive_in_turn(socket, message, patience, strain)
-                }
+                TryRecv::Empty => self.wait_for_bytes(socket, &mut timeout, 0)?,
+                TryRecv::Undecided if message.urgent() => return self.receive_urgent(message),
+                TryRecv::Undecided => return self.receive_any(socket, message, timeout, pressure),
             }
         }
     }
 
-    /// Returns when there may be more than `ahead` bytes to read, or an end to the reading.
+    /// Returns when there may be more than `ahead` bytes to read, or when reading may be over.
     #[inline]
-    fn await_bytes(&self, socket: &Socket, patience: &mut Patience, ahead: u32) -> Result {
-        let has_more =
-            |state: &State| state.flow.inbound.unread() > ahead || state.flow.reading_is_over();
+    fn wait_for_bytes(&self, socket: &Socket, timeout: &mut Timeout, ahead: u32) -> Result {
+        let has_more = |state: &State| {
+            state.flow.inbound.unread() > ahead
+                || state.flow.reading_is_over()
+                || (state.flow.is_returning() && self.has_returned())
+        };
         if let microseconds @ 1.. = self.sock.busy_poll_microseconds() {
-            let poller = self.poller();
-            let look = || {
-                poller.iter().for_each(LinkPoller::busy_poll);
+            let poller = self.state.lock().transport.poller();
+            let poll = || {
+                poller.poll();
                 has_more(&self.state.lock())
             };
-            if patience.spin(microseconds, look) {
+            if timeout.spin(microseconds, poll) {
                 return Ok(());
             }
         }
         let mut naps = false;
-        socket.sleep_unless(patience, || {
+        socket.sleep_unless(timeout, || {
             let state = &mut *self.state.lock();
-            let allows_delay = |peer: &Arc<Self>| !peer.sock.has_no_delay();
-            naps = !has_more(state)
-                && state.trickle.suggests_nap()
-                && state.peer.as_ref().is_some_and(allows_delay);
+            naps = !has_more(state) && state.transport.should_nap();
             state.reader_sleeps |= !naps;
             naps || has_more(state)
         })?;
         if naps {
-            patience.nap(trickle::NAP_MICROSECONDS)?;
+            timeout.nap(NAP_MICROSECONDS)?;
         }
         Ok(())
     }
 
+    /// The general path, which copies outside the spinlock.
     #[inline(never)]
-    fn receive_in_turn(
+    fn receive_any(
         self: &Arc<Self>,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        mut patience: Patience,
-        strain: &mut Strain,
+        mut timeout: Timeout,
+        pressure: &mut BufferPressure,
     ) -> Result<usize> {
-        let (left, target) = (
-            message.left(),
-            if message.is_splice() {
-                1
-            } else {
-                self.target(message)
-            },
-        );
-        let ahead = if message.peek() {
-            self.sock.peek_offset()
-        } else {
-            0
-        };
-        let mut call = Call {
-            copied: 0,
-            left,
-            target,
-            ahead,
-            strain: Strain::default(),
-        };
-        let result = loop {
-            let slept = self
-                .receiving
-                .take(|| self.receive_without_sleeping(message, &mut call))
-                .and_then(|done| {
-                    if !done && call.ahead != 0 {
-                        self.update(|state, _| state.reader_sleeps = true);
-                    }
-                    (!done)
-                        .then(|| self.await_bytes(socket, &mut patience, call.ahead))
-                        .transpose()
-                });
-            if !matches!(slept, Ok(Some(()))) {
-                break slept;
+        let mut call = self.start_call(message);
+        let result = self.copy_and_wait(socket, message, &mut timeout, &mut call);
+        *pressure = call.pressure;
+        if result == Err(MOVED) {
+            if message.peek() {
+                self.sock
+                    .move_peek_offset((call.copied as i32).wrapping_neg());
             }
-        };
-        *strain = call.strain;
+            message.leave_to_tcp(call.copied);
+            return Err(MOVED);
+        }
+        // An error that follows some bytes is left for the next call to meet.
         if call.copied == 0 {
             result?;
         }
@@ -200,98 +209,179 @@ impl Connection {
     }
 
     #[inline(always)]
+    fn start_call(&self, message: &Incoming<'_>) -> Call {
+        let target = if message.is_splice() {
+            1
+        } else {
+            self.target(message)
+        };
+        let ahead = if message.peek() {
+            self.sock.peek_offset()
+        } else {
+            0
+        };
+        Call {
+            copied: 0,
+            left: message.left(),
+            target,
+            ahead,
+            pressure: BufferPressure::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn copy_and_wait(
+        self: &Arc<Self>,
+        socket: &Socket,
+        message: &mut Incoming<'_>,
+        timeout: &mut Timeout,
+        call: &mut Call,
+    ) -> Result {
+        loop {
+            let is_over = self.receiving.with(|| self.copy_available(message, call))?;
+            if message.peek() && call.left != 0 {
+                self.note_short_peek(call, is_over);
+            }
+            if is_over {
+                return Ok(());
+            }
+            self.wait_for_bytes(socket, timeout, call.ahead)?;
+        }
+    }
+
+    /// Asks for a larger buffer, since a peek frees no room for the bytes that it still wants.
+    fn note_short_peek(self: &Arc<Self>, call: &Call, is_over: bool) {
+        let asked = call.ahead.saturating_add(call.left);
+        let mut wanted = asked.min(self.sock.receive_buffer());
+        if !is_over {
+            let missing = call.target.saturating_sub(call.copied);
+            wanted = wanted.max(call.ahead.saturating_add(missing));
+        }
+        self.update(|state, effects| {
+            state.reader_sleeps |= !is_over;
+            state.sizing.peeked = state.sizing.peeked.max(wanted);
+            effects.queue_work |= self.reader_needs_room(state);
+        });
+    }
+
+    /// Adds the control message that `TCP_INQ` asks for.
+    #[inline(always)]
     fn report_unread(&self, message: &mut Incoming<'_>) {
         if message.asks_for_unread(&self.sock) {
             let unread = {
                 let flow = &self.state.lock().flow;
-                // At the end of the stream one more call is needed, to see it.
+                // The end of the stream counts as a byte, since the program needs a call to see it.
                 flow.inbound.unread().max(flow.peer_ended().into())
             };
             message.report_unread(&self.sock, unread);
         }
     }
 
-    /// Copies what is there, and returns whether the call is over.
+    /// Copies the bytes that have arrived, and returns whether the call is over. The caller holds
+    /// the copy lock.
     #[inline]
-    fn receive_without_sleeping(
+    fn copy_available(
         self: &Arc<Self>,
         message: &mut Incoming<'_>,
         call: &mut Call,
     ) -> Result<bool> {
-        let inline = || self.sock.urgent_is_inline();
         loop {
-            let mut state = self.state.lock();
-            let reading = state.flow.inbound.reading(call.ahead, call.left, inline);
-            let (mut len, unread) = (reading.span.len, state.flow.inbound.unread());
-            if call.copied == 0 {
-                call.strain = strain_of(&state.flow.inbound, call.left);
-            }
-            if (reading.at_mark && call.copied != 0) || (call.left == 0 && unread > call.ahead) {
-                return Ok(true);
-            }
-            if reading.at_mark && message.is_splice() {
-                let stops = self.is_over(&state, call)? || !message.nonblocking();
-                return stops.then_some(true).ok_or(EAGAIN);
-            }
-            if len == 0 && reading.skipped == 0 {
-                return self.is_over(&state, call);
-            }
-            let ahead = call.ahead.saturating_add(reading.skipped);
-            let before = state.flow.inbound.consumed().wrapping_add(ahead.into());
-            let mut source = None;
-            if len != 0 && reading.kept.is_none() && !message.discard() {
-                let place = match reading.in_former {
-                    true => state.rings.find_in_former(reading.span),
-                    false => state.inbox.find(before, reading.span),
-                };
-                // Only a disconnect empties the inbox.
-                let (pages, pieces, found) = place.ok_or(EPIPE)?;
-                (source, len) = (Some((pages.clone(), pieces)), found);
-            }
-            if message.peek() {
-                call.ahead = call
-                    .ahead
-                    .saturating_add(reading.skipped)
-                    .saturating_add(len);
-            } else if reading.skipped != 0 {
-                state.flow.inbound.consume(reading.skipped, inline);
-            }
-            drop(state);
-
-            match (source, reading.kept) {
-                (Some((pages, pieces)), _) => message.copy_from(&pages, pieces)?,
-                (None, Some(byte)) if !message.discard() => message.put_byte(byte)?,
-                _ => {}
-            }
-            (call.copied, call.left) = (call.copied.wrapping_add(len), call.left.wrapping_sub(len));
-            let more = if message.peek() {
-                self.sock.move_peek_offset(len as i32);
-                true
-            } else {
-                if !message.is_splice() {
-                    self.sock.move_peek_offset((len as i32).wrapping_neg());
-                }
-                self.update(|state, _| {
-                    state.flow.inbound.consume(len, inline);
-                    self.recycle(state);
-                    state.flow.inbound.unread() != 0
-                })
+            let (source, len) = match self.plan_copy(message, call)? {
+                Next::Copy { source, len } => (source, len),
+                Next::Return => return Ok(true),
+                Next::Wait => return Ok(false),
             };
-            if call.left == 0 || (!more && call.copied >= call.target) {
+            match source {
+                Source::Pages(pages, pieces) => message.copy_from(&pages, pieces)?,
+                Source::Byte(byte) => message.put_byte(byte)?,
+                Source::Nowhere => {}
+            }
+            call.copied = call.copied.wrapping_add(len);
+            call.left = call.left.wrapping_sub(len);
+            let has_more = self.finish_copy(message, len);
+            if call.left == 0 || (!has_more && call.copied >= call.target) {
                 return Ok(true);
             }
         }
     }
 
-    /// With nothing to read: whether the call returns, or fails, rather than waits.
+    /// Decides under the lock what the call does next, and steps over an urgent byte.
+    #[inline(always)]
+    fn plan_copy(&self, message: &Incoming<'_>, call: &mut Call) -> Result<Next> {
+        let inline = || self.sock.urgent_is_inline();
+        let state = &mut *self.state.lock();
+        if state.flow.is_returning() && self.has_returned() {
+            return Err(MOVED);
+        }
+        let reading = state.flow.inbound.reading(call.ahead, call.left, inline);
+        let unread = state.flow.inbound.unread();
+        if call.copied == 0 {
+            call.pressure = pressure_on(&state.flow.inbound, call.left);
+        }
+        // As on TCP, a call that has copied bytes stops at the urgent mark.
+        if (reading.at_mark && call.copied != 0) || (call.left == 0 && unread > call.ahead) {
+            return Ok(Next::Return);
+        }
+        // A splice never passes the mark.
+        if reading.at_mark && message.is_splice() {
+            if self.is_over(state, call)? || !message.nonblocking() {
+                return Ok(Next::Return);
+            }
+            return Err(EAGAIN);
+        }
+        if reading.span.len == 0 && reading.skipped == 0 {
+            if self.is_over(state, call)? {
+                return Ok(Next::Return);
+            }
+            return Ok(Next::Wait);
+        }
+        let ahead = call.ahead.saturating_add(reading.skipped);
+        let (source, len) = if message.discard() {
+            (Source::Nowhere, reading.span.len)
+        } else {
+            state.find_source(&reading, ahead)?
+        };
+        if message.peek() {
+            call.ahead = ahead.saturating_add(len);
+        } else if reading.skipped != 0 {
+            state.flow.inbound.skip_urgent();
+        }
+        Ok(Next::Copy { source, len })
+    }
+
+    /// Accounts for `len` copied bytes, and returns whether more may be there to copy.
+    #[inline(always)]
+    fn finish_copy(self: &Arc<Self>, message: &Incoming<'_>, len: u32) -> bool {
+        if message.peek() {
+            self.sock.move_peek_offset(len as i32);
+            return true;
+        }
+        if !message.is_splice() {
+            self.sock.move_peek_offset((len as i32).wrapping_neg());
+        }
+        self.update(|state, _| {
+            let inline = || self.sock.urgent_is_inline();
+            state.flow.inbound.consume(len, inline);
+            self.grow_receive_buffer(state, len);
+            self.note_reader_moved(state);
+            hooks::after_read(self, state);
+            if state.spill.len() != 0 {
+                state.trim_spill();
+            }
+            state.flow.inbound.unread() != 0
+        })
+    }
+
+    /// Whether a call that finds nothing to read returns or fails, and doesn't wait.
     #[inline]
     fn is_over(&self, state: &State, call: &Call) -> Result<bool> {
         if !state.closing.owns_error {
-            // Another thread has disconnected the socket under this call.
+            // Another thread has disconnected the socket during this call.
             return Err(EPIPE);
         }
         if call.copied == 0 && state.flow.is_broken() && !state.flow.peer_ended() {
-            // A writer may have taken the error, and lost bytes must not look like the end.
+            // A writer may have taken the error, and lost bytes must not look like the stream's
+            // end.
             let is_cut = state.reason != Reason::NONE;
             let error = self.sock.take_error().or(is_cut.then_some(ECONNABORTED));
             return error.map_or(Ok(true), Err);
@@ -299,10 +389,18 @@ impl Connection {
         Ok(call.copied >= call.target || state.flow.reading_is_over())
     }
 
+    /// Receives for `MSG_OOB`. The copy lock keeps a return from copying the byte meanwhile.
+    #[cold]
+    #[inline(never)]
     fn receive_urgent(&self, message: &mut Incoming<'_>) -> Result<usize> {
+        self.receiving.with(|| self.take_urgent(message))
+    }
+
+    fn take_urgent(&self, message: &mut Incoming<'_>) -> Result<usize> {
         let mut state = self.state.lock();
         let flow = &mut state.flow;
         match flow.inbound.urgent() {
+            _ if self.has_returned() => Err(MOVED),
             _ if self.sock.urgent_is_inline() => Err(EINVAL),
             UrgentByte::None => Err(EINVAL),
             _ if flow.is_broken() && !flow.peer_ended() => Err(ENOTCONN),
@@ -316,5 +414,28 @@ impl Connection {
                 message.put_urgent(byte)
             }
         }
+    }
+}
+
+impl State {
+    /// Finds the first bytes of `reading`, which follow `ahead` unread ones, and counts them.
+    #[inline(always)]
+    pub(super) fn find_source(&self, reading: &Reading, ahead: u32) -> Result<(Source, u32)> {
+        let span = reading.span;
+        if let Some(byte) = reading.kept {
+            return Ok((Source::Byte(byte), span.len));
+        }
+        if span.len == 0 {
+            return Ok((Source::Nowhere, 0));
+        }
+        let before = self.flow.inbound.consumed().wrapping_add(ahead.into());
+        let place = match reading.in_spill {
+            Some(back) => self.find_in_spill(back, span.len),
+            None if reading.in_old_ring => self.transport.find_in_old_ring(span),
+            None => self.transport.find(before, span),
+        };
+        // The bytes are missing only if a disconnect has freed them.
+        let (pages, pieces, len) = place.ok_or(EPIPE)?;
+        Ok((Source::Pages(pages.clone(), pieces), len))
     }
 }

@@ -1,359 +1,384 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Taking a program's bytes: straight into the peer's ring where that is mapped and has room, and
-//! otherwise into the send queue.
+//! `sendmsg`. A program's bytes go straight into the peer's ring if that is mapped and has room,
+//! and otherwise into the send queue.
 
-use super::{Connection, Effects, Mode, State, SHORT_COPY};
+use super::{charging::ChunkPermit, cork::CORK_MS, Connection, Effects, State, MOVED, SHORT_COPY};
 use crate::{
-    budget,
-    cdc::Span,
     core::{
-        chunks::{Chunk, Chunks},
-        stats::Strain,
-        Settings,
+        stats::BufferPressure,
+        transport::{hooks, smcd::ring_has_room, Pieces},
     },
     sys::{
         self,
-        net::{Outgoing, Patience, Socket},
-        Pages, Worker,
+        net::{Outgoing, Socket, Timeout},
+        PageBuffer, Pages, WorkItem,
     },
-    wire::Instant,
 };
 use kernel::{prelude::*, sync::Arc};
 
-const CORK_MS: u32 = 200;
+/// How soon a writer that found no memory is told to try again.
 const RETRY_MS: u32 = 10;
-/// TCP would grow a small send buffer with its congestion window, which doesn't move here.
-const LEAST_AUTOMATIC_BUFFER: u32 = 256 << 10;
 
-/// Why a few bytes might wait for more, and how many may wait at all.
-#[derive(Default)]
-pub struct Hold {
-    /// The cork or `MSG_MORE`.
-    pub(super) corked_until: Option<Instant>,
-    /// The rest of this call's bytes are about to follow.
-    mid_call: bool,
-    /// The socket is being closed or shut down.
-    pub(super) forbidden: bool,
-    /// Fewer bytes than `autocorking_size` wait.
-    gathers: bool,
-    autocorking_size: u32,
-    fixed_send_buffer: Option<u32>,
-}
-
-impl Hold {
-    #[inline]
-    pub(super) fn is_asked_for(&self) -> bool {
-        self.mid_call || self.corked_until.is_some()
-    }
-
-    /// While a message is in flight, small writes gather behind it at no cost in latency.
-    #[inline]
-    pub(super) fn may_hold(&self, in_flight: u32) -> bool {
-        (self.is_asked_for() || (in_flight != 0 && self.gathers)) && !self.forbidden
-    }
-}
-
-/// Where the next bytes go.
-enum Place {
-    Ring(Span),
-    Tail {
+/// The place that has been reserved for the next `len` bytes, or the reason why there is none.
+enum Destination {
+    /// The peer's mapped ring.
+    Ring {
         pages: Pages,
-        offset: u32,
+        pieces: Pieces,
+        len: u32,
+    },
+    /// The free end of the last chunk.
+    Tail {
+        buffer: PageBuffer,
         len: u32,
     },
     NewChunk {
+        permit: ChunkPermit,
         len: u32,
-        size_hint: u32,
     },
-    /// The reader will probably make room in a moment, which saves a copy.
+    /// The peer will probably make room in a moment, and waiting for that saves a copy.
     RingIsFull,
     QueueIsFull,
 }
 
-impl State {
-    /// Where the bytes wait that the peer's ring has no room for, or isn't mapped for.
-    #[inline(always)]
-    fn store<'a>(&'a mut self, other: &'a mut Self) -> &'a mut Chunks {
-        match other.inbox.chunks() {
-            Some(chunks) if self.is_local() => chunks,
-            _ => &mut self.queue.chunks,
-        }
-    }
-}
-
 impl Connection {
-    /// Applies the sysctls that concern sending.
-    pub fn tune(&self, settings: &Settings) {
-        let hold = &mut self.state.lock().hold;
-        hold.autocorking_size = settings.autocorking_size;
-        hold.fixed_send_buffer = settings.fixed_send_buffer();
-    }
-
-    /// Takes all of a short, plain message under one hold of the lock, or else nothing.
+    /// Takes all of a short message without flags, under one hold of the lock, or else nothing.
     #[inline]
     pub fn try_send(self: &Arc<Self>, message: &mut Outgoing<'_>) -> Option<usize> {
         let len = message.left();
         if !(1..=SHORT_COPY).contains(&len) || !message.is_plain() {
             return None;
         }
-        let is_taken = !message.more()
-            && !self.sock.is_corked()
-            && match self.mode {
-                _ if self.is_local => self.hand_over(message, len),
-                Mode::Rdma => self.gather(message, len),
-                _ => false,
-            };
-        (is_taken || self.send_short(message, len)).then_some(len as usize)
+        let is_corked = message.more() || self.sock.is_corked();
+        let is_taken =
+            (!is_corked && hooks::try_send(self, message, len)) || self.send_short(message, len);
+        is_taken.then_some(len as usize)
     }
 
-    /// Adds bytes to those that wait in the queue already, which seldom makes anything due.
+    /// Adds a short message to bytes that are waiting already. That seldom makes anything due, so
+    /// this skips [`update`](Self::update).
     #[inline(always)]
-    fn gather(self: &Arc<Self>, message: &mut Outgoing<'_>, len: u32) -> bool {
-        let mut held = self.state.lock();
-        let state = &mut *held;
-        let (queued, unsent) = (state.queue.len(), state.flow.outbound.unsent());
-        let copied = unsent != 0
+    pub(in crate::core) fn append_to_queue(
+        self: &Arc<Self>,
+        message: &mut Outgoing<'_>,
+        len: u32,
+    ) -> bool {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let is_copied = state.flow.outbound.unsent() != 0
             && state.flow.is_plain()
-            && !state.hold.is_asked_for()
+            && !state.cork.is_explicit()
             && self.sending.is_free()
-            && len <= self.queue_room(&state.hold, queued, unsent)
+            && len <= self.queue_room(state)
             && state.queue.chunks.append(
                 len,
                 #[inline(always)]
-                |pages, offset| message.try_copy_to(pages, [(offset, len), (0, 0)]),
+                |buffer| message.try_append_to(buffer, len),
             );
-        if !copied {
+        if !is_copied {
             return false;
         }
-        state.queue.count(len);
-        // Only an eventful flow answers with a reset.
+        state.queue.add(len);
+        // A write to a plain flow can't draw a reset.
         state.flow.write(len, false);
-        state.hold.gathers = state.flow.outbound.unannounced() < state.hold.autocorking_size;
-        let is_due = !state.is_at_rest();
-        drop(held);
+        state
+            .cork
+            .note_unannounced(state.flow.outbound.unannounced());
+        let is_due = !state.has_nothing_to_send();
+        drop(guard);
         if is_due {
             self.resume();
         }
         true
     }
 
+    /// Copies a short message under the lock, if there is room for it without an allocation.
     #[inline(never)]
     fn send_short(self: &Arc<Self>, message: &mut Outgoing<'_>, len: u32) -> bool {
         self.update_both(|state, other, effects| {
             if !self.sending.is_free() || !state.flow.is_plain() {
                 return false;
             }
-            let outbound = &state.flow.outbound;
-            if let Some(ring) = self.peer_ring.as_ref() {
-                let copied = state.queue.is_empty()
+            if let Some(ring) = state.transport.mapped_ring() {
+                let outbound = &state.flow.outbound;
+                let is_copied = state.queue.is_empty()
                     && len <= outbound.room()
-                    && message.try_copy_to(&ring.pages, outbound.span(len).pieces(ring.base));
-                if copied {
-                    self.count_written(state, effects, message, len);
+                    && message.try_copy_to(ring.pages, outbound.span(len).pieces(ring.base));
+                if is_copied {
+                    self.note_written(state, effects, message, len);
                     state.flow.outbound.produce(len);
                 }
-                return copied;
+                return is_copied;
             }
-            let copied = len <= self.queue_room(&state.hold, state.queue.len(), outbound.unsent())
-                && state.store(other).append(len, |pages, offset| {
-                    message.try_copy_to(pages, [(offset, len), (0, 0)])
-                });
-            if copied {
-                self.queue(state, len);
-                self.count_written(state, effects, message, len);
+            let is_copied = len <= self.queue_room(state)
+                && hooks::unsent_chunks(state, other)
+                    .append(len, |buffer| message.try_append_to(buffer, len));
+            if is_copied {
+                self.note_queued(state, len);
+                self.note_written(state, effects, message, len);
             }
-            copied
+            is_copied
         })
     }
 
+    /// Sends any message, and waits for room for as long as `timeout` allows. Sleeps.
     pub fn send(
         self: &Arc<Self>,
         socket: &Socket,
         message: &mut Outgoing<'_>,
-        mut patience: Patience,
-        strain: &mut Strain,
+        mut timeout: Timeout,
+        pressure: &mut BufferPressure,
     ) -> Result<usize> {
         let wanted = message.left();
         let result = loop {
-            match self
-                .sending
-                .take(|| self.fill(socket, message, &mut patience, strain))
-            {
-                Ok(true) => break Ok(()),
-                stopped => {
-                    self.flush();
-                    let has_space = || self.await_space(&mut self.state.lock());
-                    // Even a call that won't sleep is owed a wake-up when there is space.
-                    let slept = match stopped {
-                        Ok(_) if has_space() => Ok(()),
-                        Ok(_) => socket.sleep_unless(&mut patience, has_space),
-                        // As in TCP, a lack of memory is waited out.
-                        Err(ENOMEM) => patience
-                            .take_brief()
-                            .inspect_err(|_| self.invite_to_retry())
-                            .and_then(|mut nap| socket.sleep_unless(&mut nap, || false)),
-                        Err(error) => Err(error),
-                    };
-                    if slept.is_err() {
-                        break slept;
-                    }
-                }
+            let copy = || self.copy_until_full(socket, message, &mut timeout, pressure);
+            let outcome = self.sending.with(copy);
+            if outcome == Ok(true) {
+                break Ok(());
+            }
+            if let Err(error) = self.wait_to_go_on(socket, &mut timeout, outcome.err()) {
+                break Err(error);
             }
         };
-        match wanted.wrapping_sub(message.left()) {
-            0 => result.map(|()| 0),
-            sent => {
-                if result.is_err() && message.urgent() {
-                    self.update(|state, _| state.flow.mark_last_unsent_urgent());
-                }
-                Ok(sent as usize)
-            }
+        if result == Err(MOVED) {
+            return Err(MOVED);
         }
+        let sent = wanted.wrapping_sub(message.left());
+        if sent == 0 {
+            return result.map(|()| 0);
+        }
+        if result.is_err() && message.urgent() {
+            self.update(|state, _| state.flow.mark_last_unsent_urgent());
+        }
+        Ok(sent as usize)
     }
 
-    /// The socket stays writable through a lack of memory, so nothing else would give an edge.
-    #[cold]
-    fn invite_to_retry(self: &Arc<Self>) {
-        let mut state = self.state.lock();
-        if state.transport.is_some() {
-            state.wants_space = true;
-            self.sock.want_space_signal();
-            self.run_at(sys::now().after(RETRY_MS));
-        }
-    }
-
-    /// Takes bytes until the queue is full, and returns whether it took them all. As in TCP, other
-    /// writers can't get in between.
+    /// Waits until a writer can try again that `error` has stopped, or else a full queue.
     #[inline]
-    fn fill(
+    fn wait_to_go_on(
+        self: &Arc<Self>,
+        socket: &Socket,
+        timeout: &mut Timeout,
+        error: Option<Error>,
+    ) -> Result {
+        self.flush();
+        let has_space = || self.check_space(&mut self.state.lock());
+        match error {
+            // The check comes first because a call that won't sleep is still owed a wake-up.
+            None if has_space() => Ok(()),
+            None => socket.sleep_unless(timeout, has_space),
+            Some(MOVED) => self.move_sending(socket, timeout).and(Err(MOVED)),
+            // A lack of memory is waited out, as on TCP.
+            Some(ENOMEM) => {
+                let mut pause = timeout
+                    .take_brief()
+                    .inspect_err(|_| self.wake_writer_soon())?;
+                socket.sleep_unless(&mut pause, || false)
+            }
+            Some(error) => Err(error),
+        }
+    }
+
+    /// Arranges an edge for `epoll`. The socket stays writable through a lack of memory, so nothing
+    /// else would give one.
+    #[cold]
+    fn wake_writer_soon(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        if state.transport.is_attached() {
+            state.waits_for_space = true;
+            self.sock.want_space_signal();
+            self.queue_at(sys::now().after(RETRY_MS));
+        }
+    }
+
+    /// Copies bytes until the queue is full, and returns whether it has copied them all. The caller
+    /// holds the copy lock, so as on TCP no other writer's bytes come in between.
+    #[inline]
+    fn copy_until_full(
         self: &Arc<Self>,
         socket: &Socket,
         message: &mut Outgoing<'_>,
-        patience: &mut Patience,
-        strain: &mut Strain,
+        timeout: &mut Timeout,
+        pressure: &mut BufferPressure,
     ) -> Result<bool> {
-        let mut grace = Patience::brief();
+        let mut grace = Timeout::brief();
         loop {
-            match self.reserve(message, !patience.is_spent(), strain)? {
+            match self.reserve(message, !timeout.is_spent(), pressure)? {
                 None => return Ok(true),
-                Some(Place::QueueIsFull) => return Ok(false),
-                Some(Place::RingIsFull) => {
-                    self.flush();
-                    let has_room = || {
-                        let mut state = self.state.lock();
-                        state.wants_ring = !self.ring_has_room(&state);
-                        !state.wants_ring
-                    };
-                    let wait = |grace: &mut Patience| socket.sleep_unless(grace, has_room);
-                    if patience.share_with(&mut grace, wait).is_err() {
-                        self.state.lock().stalled = true;
-                    }
+                Some(Destination::QueueIsFull) => return Ok(false),
+                Some(Destination::RingIsFull) => {
+                    self.wait_for_ring(socket, timeout, &mut grace);
                     continue;
                 }
-                Some(Place::Ring(span)) => {
-                    let ring = self.peer_ring.as_ref().ok_or(EPIPE)?;
-                    message.copy_to(&ring.pages, span.pieces(ring.base))?;
-                    self.update(|state, effects| {
-                        self.commit(state, effects, message, span.len)?;
-                        state.flow.outbound.produce(span.len);
-                        Ok::<_, Error>(())
-                    })
+                Some(Destination::Ring { pages, pieces, len }) => {
+                    self.copy_to_ring(message, &pages, pieces, len)?
                 }
-                Some(Place::Tail { pages, offset, len }) => {
-                    let copied = message.copy_to(&pages, [(offset, len), (0, 0)]);
-                    self.update_both(|state, other, effects| {
-                        let takes = copied.is_ok() && !state.flow.writing_is_over();
-                        let taken = if takes { len } else { 0 };
-                        state.store(other).return_tail(taken);
-                        self.queue(state, taken);
-                        copied.and_then(|()| self.commit(state, effects, message, len))
-                    })
+                Some(Destination::Tail { buffer, len }) => {
+                    self.copy_to_tail(message, buffer, len)?
                 }
-                Some(Place::NewChunk { len, size_hint }) => {
-                    let pages = self.sock.charged(|| Chunk::pages_for(size_hint))?;
-                    let len = len.min(pages.len());
-                    let chunk = Chunk::filled(pages.clone(), len)?;
-                    message.copy_to(&pages, [(0, len), (0, 0)])?;
-                    self.update_both(|state, other, effects| {
-                        if !state.flow.writing_is_over() {
-                            state.store(other).push(chunk);
-                            self.queue(state, len);
-                        }
-                        self.commit(state, effects, message, len)
-                    })
+                Some(Destination::NewChunk { permit, len }) => {
+                    self.copy_to_new_chunk(message, &permit, len)?
                 }
-            }?;
+            }
             if message.left() == 0 {
                 return Ok(true);
             }
-            grace = Patience::brief();
+            grace = Timeout::brief();
         }
     }
 
-    /// `None` if the message is empty.
+    /// Gives the peer `grace` to make room in its mapped ring. After that the queue is used.
+    #[inline]
+    fn wait_for_ring(
+        self: &Arc<Self>,
+        socket: &Socket,
+        timeout: &mut Timeout,
+        grace: &mut Timeout,
+    ) {
+        self.flush();
+        let has_room = || {
+            let state = &mut *self.state.lock();
+            let has_room = ring_has_room(&state.flow, &state.queue);
+            if let Some(ring) = state.transport.mapped_ring() {
+                ring.writer.waits = !has_room;
+            }
+            has_room
+        };
+        let wait = |grace: &mut Timeout| socket.sleep_unless(grace, has_room);
+        if timeout.share_with(grace, wait).is_err() {
+            if let Some(ring) = self.state.lock().transport.mapped_ring() {
+                ring.writer.has_given_up = true;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn copy_to_ring(
+        self: &Arc<Self>,
+        message: &mut Outgoing<'_>,
+        pages: &Pages,
+        pieces: Pieces,
+        len: u32,
+    ) -> Result {
+        message.copy_to(pages, pieces)?;
+        self.update(|state, effects| {
+            self.commit(state, effects, message, len)?;
+            state.flow.outbound.produce(len);
+            Ok(())
+        })
+    }
+
+    #[inline(always)]
+    fn copy_to_tail(
+        self: &Arc<Self>,
+        message: &mut Outgoing<'_>,
+        mut buffer: PageBuffer,
+        len: u32,
+    ) -> Result {
+        let copied = message.append_to(&mut buffer, len);
+        self.update_both(|state, other, effects| {
+            let is_taken = copied.is_ok() && self.check_open(state).is_ok();
+            let taken = if is_taken { len } else { 0 };
+            hooks::unsent_chunks(state, other).return_tail(&buffer, taken);
+            self.note_queued(state, taken);
+            copied.and_then(|()| self.commit(state, effects, message, len))
+        })
+    }
+
+    #[inline(always)]
+    fn copy_to_new_chunk(
+        self: &Arc<Self>,
+        message: &mut Outgoing<'_>,
+        permit: &ChunkPermit,
+        len: u32,
+    ) -> Result {
+        let (mut chunk, len, payer) = self.new_chunk(permit, len)?;
+        message.append_to(&mut chunk.get_mut().buffer, len)?;
+        self.update_both(|state, other, effects| {
+            if self.check_open(state).is_ok() {
+                self.add_chunk(state, other, chunk, payer);
+                self.note_queued(state, len);
+            }
+            self.commit(state, effects, message, len)
+        })
+    }
+
+    /// Finds the place for the message's next bytes. Returns `None` if it has none left.
     #[inline]
     fn reserve(
-        &self,
+        self: &Arc<Self>,
         message: &Outgoing<'_>,
-        blocking: bool,
-        strain: &mut Strain,
-    ) -> Result<Option<Place>> {
-        let (left, mut held) = (message.left(), self.state.lock());
-        let (state, other) = held.both();
-        if state.flow.writing_is_over() {
-            return Err(EPIPE);
-        }
+        is_blocking: bool,
+        pressure: &mut BufferPressure,
+    ) -> Result<Option<Destination>> {
+        let left = message.left();
+        let mut guard = self.state.lock();
+        let (state, other) = guard.both();
+        self.check_open(state)?;
         if left == 0 {
             return Ok(None);
         }
-        strain.too_small |= left > self.queue_limit(&state.hold);
-        strain.peer_too_small |= left > state.flow.outbound.size();
-        strain.peer_full |= state.flow.outbound.room() <= state.flow.outbound.unsent();
-        // An urgent byte may have to wait for its turn, and so goes through the queue.
-        if self.peer_ring.as_ref().is_some() && state.flow.can_produce() && !message.urgent() {
-            let outbound = &state.flow.outbound;
+        self.grow_send_buffer(state);
+        let outbound = &state.flow.outbound;
+        pressure.too_small |= left > self.queue_limit(state);
+        pressure.peer_too_small |= left > outbound.size();
+        pressure.peer_full |= outbound.room() <= outbound.unsent();
+        // An urgent byte may have to wait for the one before it, so it goes through the queue.
+        let may_bypass_queue = |_: &_| state.flow.can_produce() && !message.urgent();
+        if let Some(ring) = state.transport.mapped_ring().filter(may_bypass_queue) {
             if state.queue.is_empty() && outbound.room() != 0 {
-                return Ok(Some(Place::Ring(outbound.span(left.min(outbound.room())))));
+                let span = outbound.span(left.min(outbound.room()));
+                return Ok(Some(Destination::Ring {
+                    pages: ring.pages.clone(),
+                    pieces: span.pieces(ring.base),
+                    len: span.len,
+                }));
             }
-            if blocking && !state.stalled {
-                return Ok(Some(Place::RingIsFull));
+            if is_blocking && !ring.writer.has_given_up {
+                return Ok(Some(Destination::RingIsFull));
             }
         }
-        let room = self.queue_room(&state.hold, state.queue.len(), state.flow.outbound.unsent());
-        if room == 0 || (self.is_local && Self::is_held_up(state, other)) {
-            strain.full = true;
-            return Ok(Some(Place::QueueIsFull));
-        }
-        let len = left.min(room);
-        let store = state.store(other);
-        Ok(Some(match store.lend_tail(len) {
-            Some((pages, offset)) => Place::Tail {
-                len: len.min(pages.len().saturating_sub(offset)),
-                pages,
-                offset,
-            },
-            // A queue that is growing gets larger chunks.
-            None => Place::NewChunk {
-                len,
-                size_hint: len.max(store.len()),
-            },
-        }))
+        let destination = self.reserve_in_queue(state, other, left);
+        pressure.full |= destination.is_none();
+        Ok(Some(destination.unwrap_or(Destination::QueueIsFull)))
     }
 
-    /// Counts bytes that were stored. The first ones start the clock for `TCP_USER_TIMEOUT`.
+    /// Finds a place for up to `left` bytes in the send queue, unless it is full or memory is
+    /// short.
+    #[inline(always)]
+    fn reserve_in_queue(
+        self: &Arc<Self>,
+        state: &mut State,
+        other: &mut State,
+        left: u32,
+    ) -> Option<Destination> {
+        let len = left.min(self.queue_room(state));
+        if len == 0 {
+            return None;
+        }
+        if let Some(buffer) = hooks::unsent_chunks(state, other).lend_tail(len) {
+            let len = len.min(buffer.room());
+            return Some(Destination::Tail { buffer, len });
+        }
+        let permit = self.permit_chunk(state, other, len)?;
+        Some(Destination::NewChunk { permit, len })
+    }
+
+    /// Counts `len` bytes that were added to the chain. The first ones start `TCP_USER_TIMEOUT`.
     #[inline]
-    fn queue(self: &Arc<Self>, state: &mut State, len: u32) {
+    fn note_queued(self: &Arc<Self>, state: &mut State, len: u32) {
         if state.queue.is_empty() {
             state.progress_at = sys::now();
             if self.sock.user_timeout_ms() != 0 {
-                self.set_deadline(state);
+                self.set_timer(state);
             }
         }
-        state.queue.count(len);
+        state.queue.add(len);
     }
 
-    /// Counts `len` bytes that were copied outside the lock, unless the stream ended meanwhile.
+    /// Accepts `len` bytes that were copied outside the lock, unless the stream has ended or
+    /// begun to return meanwhile.
     #[inline]
     fn commit(
         self: &Arc<Self>,
@@ -362,89 +387,88 @@ impl Connection {
         message: &mut Outgoing<'_>,
         len: u32,
     ) -> Result {
-        if state.flow.writing_is_over() {
-            message.take_back(len);
-            return Err(EPIPE);
-        }
-        self.count_written(state, effects, message, len);
+        self.check_open(state)
+            .inspect_err(|_| message.take_back(len))?;
+        self.note_written(state, effects, message, len);
         Ok(())
     }
 
+    /// Fails if the connection takes no more bytes.
     #[inline(always)]
-    fn count_written(
+    fn check_open(&self, state: &State) -> Result {
+        if state.flow.writing_is_over() {
+            Err(EPIPE)
+        } else if state.flow.is_returning() {
+            Err(MOVED)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Tells the flow and the cork that the program has written `len` more bytes of `message`.
+    #[inline(always)]
+    fn note_written(
         self: &Arc<Self>,
         state: &mut State,
         effects: &mut Effects,
         message: &Outgoing<'_>,
         len: u32,
     ) {
-        let last = message.left() == 0;
-        state.hold.mid_call = !last;
-        state.trickle.answered();
+        let is_last = message.left() == 0;
+        state.cork.is_mid_call = !is_last;
+        state.transport.note_write();
         if !message.more() && !self.sock.is_corked() {
-            state.hold.corked_until = None;
-        } else if state.hold.corked_until.is_none() && state.transport.is_some() {
-            self.run_at(*state.hold.corked_until.insert(sys::now().after(CORK_MS)));
+            state.cork.until = None;
+        } else if state.cork.until.is_none() && state.transport.is_attached() {
+            self.queue_at(*state.cork.until.insert(sys::now().after(CORK_MS)));
         }
-        if let Some(reset) = state.flow.write(len, last && message.urgent()) {
-            self.reset(state, effects, reset);
+        if let Some(reset) = state.flow.write(len, is_last && message.urgent()) {
+            self.handle_reset(state, effects, reset);
         }
-        state.hold.gathers = state.flow.outbound.unannounced() < state.hold.autocorking_size;
+        state
+            .cork
+            .note_unannounced(state.flow.outbound.unannounced());
     }
 
-    /// Sends what was being held back.
+    /// Sends the bytes that the cork holds back.
     pub fn flush(self: &Arc<Self>) {
-        self.update(|state, _| (state.hold.corked_until, state.hold.mid_call) = (None, false));
+        self.update(|state, _| {
+            state.cork.until = None;
+            state.cork.is_mid_call = false;
+        });
     }
 
+    /// How many more bytes `SO_SNDBUF` and `TCP_NOTSENT_LOWAT` admit.
     #[inline(always)]
-    fn queue_room(&self, hold: &Hold, queued: u32, unsent: u32) -> u32 {
-        let takes_more = unsent < self.sock.unsent_low_water().max(1);
-        if takes_more {
-            self.queue_limit(hold).saturating_sub(queued)
+    fn queue_room(&self, state: &State) -> u32 {
+        if state.flow.outbound.unsent() < self.sock.unsent_low_water().max(1) {
+            self.queue_limit(state).saturating_sub(state.queue.len())
         } else {
             0
         }
     }
 
-    #[inline(always)]
-    pub(super) fn queue_limit(&self, hold: &Hold) -> u32 {
-        let tcp = self.sock.send_buffer();
-        if self.sock.send_buffer_is_set() {
-            return budget::queue_bytes(tcp);
-        }
-        let automatic = tcp.max(LEAST_AUTOMATIC_BUFFER);
-        budget::queue_bytes(hold.fixed_send_buffer.unwrap_or(automatic))
-    }
-
-    /// Whether a writer that waits for the peer's ring should look again.
-    pub(super) fn ring_has_room(&self, state: &State) -> bool {
-        (state.queue.is_empty() && state.flow.outbound.room() != 0)
-            || state.flow.writing_is_over()
-            || !state.flow.can_produce()
-    }
-
-    /// As in TCP, a third of the buffer must be free.
+    /// Whether `poll` reports `POLLOUT`. As on TCP, a third of the send buffer must be free.
     #[inline]
     pub(super) fn is_writable(&self, state: &State) -> bool {
-        if state.held_up {
+        if state.waits_for_memory {
             return state.flow.writing_is_over();
         }
         state.queue.is_empty()
             || state.flow.writing_is_over()
-            || (state.queue.len() <= (self.queue_limit(&state.hold) / 3).saturating_mul(2)
+            || (state.queue.len() <= (self.queue_limit(state) / 3).saturating_mul(2)
                 && state.flow.outbound.unsent().saturating_mul(2)
                     < self.sock.unsent_low_water().max(1))
     }
 
-    /// Returns whether it is writable, and otherwise asks for a wake-up when it is.
+    /// Returns whether the connection is writable. If it isn't, a wake-up comes when it is.
     #[inline]
-    pub(super) fn await_space(&self, state: &mut State) -> bool {
-        let writable = self.is_writable(state);
-        if !writable {
-            state.wants_space = true;
+    pub(super) fn check_space(&self, state: &mut State) -> bool {
+        let is_writable = self.is_writable(state);
+        if !is_writable {
+            state.waits_for_space = true;
             self.sock.want_space_signal();
         }
-        writable
+        is_writable
     }
 }

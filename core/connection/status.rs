@@ -6,44 +6,55 @@ use super::{Connection, State};
 use crate::{
     cdc::{Message, Phase, UrgentByte},
     clc::{Options, Reason},
-    core::Way,
+    core::TransportInfo,
     sys::{
-        net::{poll, Query, StreamCounts, TcpState, Traffic},
+        net::{poll, Query, Sock, StreamCounts, TcpState, Traffic},
         DeviceName,
     },
 };
 
-/// In bytes.
+/// The sizes of a connection's buffers, in bytes.
 pub struct Buffers {
     pub ring: u32,
-    /// The ring again, or with a local peer only the unread bytes.
+    /// The memory that the receiving side holds.
     pub held: u32,
     pub peer_ring: u32,
     pub queue_limit: u32,
     pub queued: u32,
+    /// The queued bytes, and the unread ones unless a ring has them.
+    pub in_chunks: u32,
 }
 
 impl Connection {
+    /// The events that `poll` reports, or `None` if TCP has the connection again.
     #[inline]
-    pub fn poll(&self) -> u32 {
+    pub fn poll(&self) -> Option<u32> {
         let mut state = self.state.lock();
         if state.flow.is_plain()
             && state.queue.is_empty()
-            && !state.held_up
+            && !state.waits_for_memory
             && !self.sock.has_error_queue()
         {
-            let is_readable = state.flow.inbound.reaches(self.sock.low_water());
-            return poll::OUT | if is_readable { poll::IN } else { 0 };
+            let is_readable = state.flow.inbound.reaches_low_water(self.sock.low_water());
+            return Some(poll::OUT | if is_readable { poll::IN } else { 0 });
         }
         self.poll_all(&mut state)
     }
 
     #[inline(never)]
-    fn poll_all(&self, state: &mut State) -> u32 {
-        let writable = self.await_space(state);
-        let (flow, sock) = (&state.flow, &self.sock);
+    fn poll_all(&self, state: &mut State) -> Option<u32> {
+        if self.has_returned() {
+            return None;
+        }
+        let writable = if state.returning.sends_on_tcp {
+            state.flow.writing_is_over() || self.sock.check_tcp_space()
+        } else {
+            self.check_space(state)
+        };
+        let flow = &state.flow;
+        let sock = &self.sock;
         let when = |holds: bool, events: u32| if holds { events } else { 0 };
-        when(writable, poll::OUT)
+        let events = when(writable, poll::OUT)
             | when(
                 flow.inbound
                     .is_readable(sock.low_water(), || sock.urgent_is_inline()),
@@ -58,19 +69,23 @@ impl Connection {
             | when(
                 (flow.is_broken() && sock.has_error()) || sock.has_error_queue(),
                 poll::ERR,
-            )
+            );
+        Some(events)
     }
 
-    pub fn query(&self, query: Query) -> u32 {
+    /// Answers one of the ioctls about the queues, unless TCP has that queue again.
+    pub fn query(&self, query: Query) -> Option<u32> {
         let state = self.state.lock();
         let flow = &state.flow;
         // TCP counts a FIN that has yet to go as one byte.
         let fin = u32::from(matches!(flow.phase(), Phase::FinWait1 | Phase::LastAck));
-        match query {
+        Some(match query {
+            _ if self.has_returned() => return None,
             Query::Unread => flow
                 .inbound
                 .unread_before_mark(self.sock.urgent_is_inline()),
             Query::AtMark => flow.inbound.at_mark().into(),
+            _ if state.returning.sends_on_tcp => return None,
             _ if flow.is_broken() => 0,
             Query::Unacknowledged => state
                 .queue
@@ -78,9 +93,10 @@ impl Connection {
                 .max(flow.outbound.unannounced())
                 .saturating_add(fin),
             Query::Unsent => flow.outbound.unannounced().saturating_add(fin),
-        }
+        })
     }
 
+    /// What `TCP_INFO` shows of the stream.
     pub fn counts(&self) -> StreamCounts {
         let state = self.state.lock();
         let (inbound, outbound) = (&state.flow.inbound, &state.flow.outbound);
@@ -107,6 +123,7 @@ impl Connection {
         }
     }
 
+    /// What a listing of sockets shows of the stream.
     pub fn traffic(&self) -> Traffic {
         let flow = &self.state.lock().flow;
         let unsent = flow.outbound.unannounced();
@@ -119,20 +136,23 @@ impl Connection {
     }
 
     pub fn buffers(&self) -> Buffers {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
+        let unread_in_chunks = match state.transport.received_chunks() {
+            Some(_) => state.flow.inbound.unread(),
+            None => 0,
+        };
         Buffers {
             ring: state.flow.inbound.size(),
-            held: match self.is_local {
-                true => state.flow.inbound.unread(),
-                false => state.flow.inbound.size(),
-            },
+            held: state.transport.receive_memory(&state.flow.inbound),
             peer_ring: state.flow.outbound.size(),
-            queue_limit: self.queue_limit(&state.hold),
+            queue_limit: self.queue_limit(&state),
             queued: state.queue.len(),
+            in_chunks: state.queue.len().saturating_add(unread_in_chunks),
         }
     }
 
-    /// The peer's cursors and flags, and ours; and how many bytes have been written, sent and delivered.
+    /// Returns the peer's cursors and flags and our own, and how many bytes have been written, sent
+    /// and delivered.
     pub fn cursors(&self) -> ([Message; 2], [u64; 3]) {
         let state = self.state.lock();
         let outbound = &state.flow.outbound;
@@ -142,22 +162,31 @@ impl Connection {
             outbound.unsent().max(state.queue.len()),
         ];
         let totals = behind.map(|bytes| outbound.written().saturating_sub(bytes.into()));
-        (state.flow.both_sides(), totals)
+        (state.flow.diag_cursors(), totals)
     }
 
-    /// `None` once the transport has been given back.
-    pub fn way(&self) -> Option<Way> {
-        Way::of(self.state.lock().transport.as_ref()?)
+    /// Returns `None` once the transport has been detached.
+    pub fn transport_info(&self) -> Option<TransportInfo> {
+        self.state.lock().transport.info()
     }
 
     pub fn device_name(&self) -> Option<DeviceName> {
-        self.way()?.device_name()
+        self.transport_info()?.device_name()
     }
 
-    /// Whether reading is over, and writing.
+    /// Returns whether reading is over, and whether writing is.
     pub fn shutdown(&self) -> (bool, bool) {
         let flow = &self.state.lock().flow;
         (flow.reading_is_over(), flow.writing_is_over())
+    }
+
+    pub fn sock(&self) -> &Sock {
+        &self.sock
+    }
+
+    /// Whether a program still has the connection, or can accept it.
+    pub fn is_open_to_program(&self) -> bool {
+        !self.state.lock().closing.is_released
     }
 
     pub fn is_broken(&self) -> bool {
@@ -168,18 +197,18 @@ impl Connection {
         self.state.lock().flow.phase() == Phase::Closed
     }
 
-    /// How much the peer has sent, while it may still send more.
+    /// How many bytes the peer has sent, or `None` if it will send no more.
     pub fn received_so_far(&self) -> Option<u64> {
         let flow = &self.state.lock().flow;
         (!flow.peer_ended() && !flow.is_broken()).then(|| flow.inbound.received())
     }
 
-    /// The extensions that its link group has agreed on.
+    /// The extensions that both ends have agreed on.
     pub fn options(&self) -> Options {
         self.state.lock().options
     }
 
-    /// Why it broke, if that was neither end's wish.
+    /// Why the stream broke, if neither program broke it.
     pub fn reason(&self) -> Reason {
         self.state.lock().reason
     }

@@ -1,118 +1,109 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Our end of a connection that is being negotiated: its buffer, and the way to the peer's.
+//! Our end of a connection that is being negotiated: its receive buffer, and the route to the
+//! peer's.
 
-use super::{host::Host, over_ism::IsmRoute, over_local::LocalRoute, over_rdma::RdmaRoute};
+mod route;
+
+pub use route::Route;
+
+use super::host::Host;
 use crate::{
-    clc::{Buffer, BufferSize, Grant, Reason, Terms},
-    core::{group::Status, transport::Outlet, Connection, Waiter},
+    clc::{AcceptConfirm, BufferSize, GroupParams, Reason},
+    core::{transport::Tx, Connection},
+    ib::{Status, Waiter},
+    sys,
 };
 use kernel::sync::Arc;
 
-pub enum Route {
-    Ism(IsmRoute),
-    Local(#[allow(dead_code)] LocalRoute),
-    Rdma(RdmaRoute),
-}
-
-/// Dropping it undoes it, and sleeps.
+/// A connection and its transport's resources, until the handshake ends. Dropping an endpoint that
+/// has not been opened discards the connection. Dropping it sleeps.
 pub struct Endpoint {
-    /// What we tell the peer.
-    pub grant: Grant,
-    /// The peer has been told, and may write to our buffer.
-    pub granted: bool,
+    /// The Accept or Confirm that we send.
+    pub accept_confirm: AcceptConfirm,
+    /// The peer has been sent our message, and so may write to our buffer.
+    pub is_advertised: bool,
     connection: Arc<Connection>,
     route: Route,
-    outlet: Option<(Outlet, u32)>,
-    live: bool,
+    /// The sending half and the size of the peer's buffer, once the peer's message has arrived.
+    tx: Option<(Tx, u32)>,
+    is_open: bool,
 }
 
-pub fn wanted_size(host: &Host<'_>, most: BufferSize) -> BufferSize {
-    BufferSize::at_least(host.settings().ring_bytes(host.sock), most)
+/// Returns the size of receive buffer that the connection's settings ask for, up to `max`.
+pub fn wanted_size(host: &Host<'_>, max: BufferSize) -> BufferSize {
+    BufferSize::at_least(host.settings().ring_bytes(host.sock), max)
 }
 
 impl Endpoint {
-    pub fn new(connection: Arc<Connection>, grant: Grant, route: Route) -> Self {
+    pub fn new(connection: Arc<Connection>, accept_confirm: AcceptConfirm, route: Route) -> Self {
         Self {
-            grant,
-            granted: false,
+            accept_confirm,
+            is_advertised: false,
             connection,
             route,
-            outlet: None,
-            live: false,
+            tx: None,
+            is_open: false,
         }
     }
 
-    /// Whether this connection sets up a link, which both ends then wait for.
-    pub fn founds_link(&self) -> bool {
-        matches!(&self.route, Route::Rdma(route) if route.founds_link())
+    /// Returns whether this connection creates a link, which both ends then have to wait for.
+    pub fn creates_link(&self) -> bool {
+        self.route.creates_link()
     }
 
-    /// Completes the grant, if it may be sent yet. If not, `waiter` will be woken.
-    pub fn is_ready(&mut self, waiter: &Arc<dyn Waiter>) -> Result<bool, Reason> {
-        match (&self.route, &mut self.grant.buffer) {
-            (Route::Rdma(route), Buffer::Rdma(ours)) => route.address(ours, waiter),
-            _ => Ok(true),
-        }
+    /// Fills in the rest of our Accept or Confirm, and returns whether it may be sent now. If not,
+    /// `waiter` will be woken.
+    pub fn try_complete_message(&mut self, waiter: &Arc<dyn Waiter>) -> Result<bool, Reason> {
+        let ours = &mut self.accept_confirm.buffer;
+        self.route.try_complete_buffer(ours, waiter)
     }
 
-    /// Takes in the peer's grant. At first contact, that starts the link's confirmation.
-    pub fn meet(&mut self, theirs: &Grant) -> Result<(), Reason> {
-        let agreed = Terms {
-            host_name: theirs.terms.host_name,
-            system: theirs.terms.system,
-            other_port: theirs.terms.other_port,
-            ..self.grant.terms
+    /// Sets up sending to the buffer in the peer's Accept or Confirm. At first contact, this starts
+    /// the link's confirmation.
+    pub fn connect(&mut self, theirs: &AcceptConfirm) -> Result<(), Reason> {
+        let agreed = GroupParams {
+            host_name: theirs.params.host_name,
+            system: theirs.params.system,
+            other_port: theirs.params.other_port,
+            ..self.accept_confirm.params
         };
-        self.outlet = Some(match (&self.route, &theirs.buffer) {
-            (Route::Ism(route), Buffer::Ism(peer)) => (route.outlet(peer)?, peer.size.bytes()),
-            (Route::Local(_), Buffer::Ism(_)) => {
-                let window = self.connection.local_peer_window();
-                (Outlet::Local, window.ok_or(Reason::BAD_TOKEN)?)
-            }
-            (Route::Rdma(route), Buffer::Rdma(peer)) => {
-                (route.outlet(peer, &agreed)?, peer.size.bytes())
-            }
-            _ => return Err(Reason::BAD_TOKEN),
-        });
+        self.tx = Some(self.route.tx(&self.connection, &theirs.buffer, &agreed)?);
         Ok(())
     }
 
+    /// Returns the state of the link. While it is being confirmed, `waiter` will be woken.
     pub fn link_status(&self, waiter: &Arc<dyn Waiter>) -> Status {
-        match &self.route {
-            Route::Rdma(route) => route.status(waiter),
-            Route::Ism(_) | Route::Local(_) => Status::Up,
-        }
+        self.route.link_status(waiter)
     }
 
-    pub fn go_live(mut self) -> Result<Arc<Connection>, Reason> {
-        let (outlet, size) = self.outlet.take().ok_or(Reason::NO_ACTIVE_LINK)?;
+    /// Makes the connection ready for the program, once the handshake has succeeded.
+    pub fn open(mut self) -> Result<Arc<Connection>, Reason> {
+        let (tx, size) = self.tx.take().ok_or(Reason::NO_ACTIVE_LINK)?;
         self.connection
-            .open(outlet, size, self.grant.terms.options)?;
-        self.live = true;
-        if let Route::Ism(route) = &self.route {
-            route.went_live(&self.grant.terms);
-        }
+            .open(tx, size, self.accept_confirm.params.options)?;
+        self.is_open = true;
+        self.route.opened(&self.accept_confirm.params);
         Ok(self.connection.clone())
     }
 
-    /// The peer has declined. If it has lost its side of the group, ours is of no more use.
+    /// Handles the peer's Decline, after which the peer won't write to our buffer. `out_of_sync`
+    /// says that the peer has lost its side of the link group, so ours is of no more use.
     pub fn declined(mut self, out_of_sync: bool) {
-        self.granted = false;
-        match &self.route {
-            Route::Ism(route) if out_of_sync => route.out_of_sync(),
-            Route::Rdma(route) if out_of_sync => route.out_of_sync(),
-            _ => {}
+        self.is_advertised = false;
+        if out_of_sync {
+            self.route.out_of_sync();
         }
     }
 }
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.live {
+        sys::might_sleep();
+        if self.is_open {
             return;
         }
-        self.outlet = None;
-        self.connection.discard(!self.granted);
+        self.tx = None;
+        self.connection.discard(!self.is_advertised);
     }
 }

@@ -3,9 +3,10 @@
 
 const bool RS_HAS_INFINIBAND = IS_ENABLED(CONFIG_INFINIBAND);
 const bool RS_HAS_DIBS = IS_ENABLED(CONFIG_DIBS);
+const bool RS_HAS_NETFILTER = IS_ENABLED(CONFIG_NETFILTER);
 const bool RS_HAS_SMC_OPTION = IS_ENABLED(CONFIG_SMC);
 
-/* For irq_lock.rs */
+/* Only irq_lock.rs calls these. */
 unsigned long rs_spin_lock_irqsave(spinlock_t *lock) { unsigned long flags; spin_lock_irqsave(lock, flags); return flags; }
 bool rs_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags) { return spin_trylock_irqsave(lock, *flags); }
 void rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags) { spin_unlock_irqrestore(lock, flags); }
@@ -39,9 +40,9 @@ static const struct nf_hook_ops rs_hooks[] = {
 	{ .hook = rs_local_out, .pf = NFPROTO_IPV4, .hooknum = NF_INET_LOCAL_OUT, .priority = INT_MIN },
 	{ .hook = rs_local_out, .pf = NFPROTO_IPV6, .hooknum = NF_INET_LOCAL_OUT, .priority = INT_MIN },
 };
-int rs_register_net_hooks(struct net *net) { return nf_register_net_hooks(net, rs_hooks, ARRAY_SIZE(rs_hooks)); }
-void rs_unregister_net_hooks(struct net *net) { nf_unregister_net_hooks(net, rs_hooks, ARRAY_SIZE(rs_hooks)); }
+int rs_nf_register_net_hooks(struct net *net) { return nf_register_net_hooks(net, rs_hooks, ARRAY_SIZE(rs_hooks)); }
+void rs_nf_unregister_net_hooks(struct net *net) { nf_unregister_net_hooks(net, rs_hooks, ARRAY_SIZE(rs_hooks)); }
 #else
-int rs_register_net_hooks(struct net *net) { return -EOPNOTSUPP; }
-void rs_unregister_net_hooks(struct net *net) { }
+int rs_nf_register_net_hooks(struct net *net) { return -EOPNOTSUPP; }
+void rs_nf_unregister_net_hooks(struct net *net) { }
 #endif

@@ -9,14 +9,16 @@ use kernel::{
     sync::lock::{spinlock::SpinLockBackend, Backend, Lock},
 };
 
+/// A spinlock that is held with interrupts off.
 pub type SpinLockIrq<T> = Lock<T, IrqBackend>;
 
+/// The backend that calls `spin_lock_irqsave`.
 pub struct IrqBackend;
 
 // SAFETY: A spinlock admits one holder at a time.
 unsafe impl Backend for IrqBackend {
     type State = bindings::spinlock_t;
-    /// Whether interrupts were on.
+    /// The saved flags, which say whether interrupts were on.
     type GuardState = c_ulong;
 
     unsafe fn init(ptr: *mut Self::State, name: *const c_char, key: *mut bindings::lock_class_key) {

@@ -2,9 +2,9 @@
 
 //! What a DIBS device does besides buffers: VLANs, and events to and from other devices.
 
-use super::{outcome, Device};
+use super::{command_result, Device};
 use crate::{
-    sys::{errno::EOPNOTSUPP, gate::Pass, raw},
+    sys::{errno::EOPNOTSUPP, raw, sync::use_count::UseGuard},
     wire::Gid,
 };
 use kernel::{alloc::flags::__GFP_NOWARN, prelude::*, sync::Arc};
@@ -12,6 +12,7 @@ use kernel::{alloc::flags::__GFP_NOWARN, prelude::*, sync::Arc};
 /// Bounds the memory that a peer's signals can take.
 const MAX_WAITING_EVENTS: usize = 4096;
 
+/// An event that a device reports.
 pub enum Event {
     /// This device of the fabric is disabled or in error. The GID is zero if none was named.
     Failed(Gid),
@@ -19,11 +20,13 @@ pub enum Event {
     Signal { from: Gid, code: u32, info: u64 },
 }
 
+/// The receiver of a device's events.
 pub trait Listener: Send + Sync {
-    /// An event is waiting. Called in hard interrupt context.
+    /// Says that an event is waiting. It is called in hard interrupt context.
     fn wake(self: Arc<Self>);
 }
 
+/// Carries events from hard interrupts to the listener.
 #[derive(Default)]
 pub(super) struct Mailbox {
     events: KVec<Event>,
@@ -31,7 +34,7 @@ pub(super) struct Mailbox {
 }
 
 impl Mailbox {
-    /// An event that finds no room is lost, and the failed writes or TCP tell of it instead.
+    /// Queues an event. One that finds no room is lost, and failed writes or TCP report the fault.
     pub(super) fn post(&mut self, event: &raw::dibs_event) {
         let event = match event.type_ {
             raw::RS_DIBS_DEV_EVENT => Event::Failed(event.gid.b),
@@ -40,7 +43,7 @@ impl Mailbox {
                 code: event.subtype,
                 info: event.data,
             },
-            // A buffer's event comes with every close.
+            // Every close causes a buffer event, which tells us nothing new.
             _ => return,
         };
         let Some(listener) = &self.listener else {
@@ -54,45 +57,49 @@ impl Mailbox {
     }
 }
 
-/// Works during the device's removal too, which waits for it to be dropped.
+/// A handle for a device's VLANs and events.
+///
+/// It works during the device's removal too, which waits for it to be dropped.
 pub struct Control {
     device: Arc<Device>,
-    _pass: Pass,
+    _guard: UseGuard,
 }
 
 impl Control {
-    /// Events go to the latest listener, until a `Control` of the device is dropped.
+    /// Makes a handle. Events go to the latest listener, until a `Control` of the device is
+    /// dropped.
     pub fn new(device: &Arc<Device>, listener: Arc<dyn Listener>) -> Result<Self> {
-        let pass = device.gate.enter()?;
+        let guard = device.users.enter()?;
         device.mailbox.lock().listener = Some(listener);
         Ok(Self {
             device: device.clone(),
-            _pass: pass,
+            _guard: guard,
         })
     }
 
-    /// Those that have arrived since the last call, the oldest first.
+    /// Returns the events that have arrived since the last call, the oldest first.
     pub fn take_events(&self) -> KVec<Event> {
         core::mem::take(&mut self.device.mailbox.lock().events)
     }
 
     pub fn join_vlan(&self, vlan: u16) -> Result {
         let Device { dev, ops, .. } = &*self.device;
-        // SAFETY: The pass keeps the device valid.
-        outcome(unsafe { ops.add_vlan_id.ok_or(EOPNOTSUPP)?(*dev, vlan.into()) })
+        // SAFETY: Our guard keeps the device valid.
+        command_result(unsafe { ops.add_vlan_id.ok_or(EOPNOTSUPP)?(*dev, vlan.into()) })
     }
 
     pub fn leave_vlan(&self, vlan: u16) -> Result {
         let Device { dev, ops, .. } = &*self.device;
-        // SAFETY: The pass keeps the device valid.
-        outcome(unsafe { ops.del_vlan_id.ok_or(EOPNOTSUPP)?(*dev, vlan.into()) })
+        // SAFETY: Our guard keeps the device valid.
+        command_result(unsafe { ops.del_vlan_id.ok_or(EOPNOTSUPP)?(*dev, vlan.into()) })
     }
 
     /// Interrupts the device `to` with an `Event::Signal`.
     pub fn signal(&self, to: &Gid, code: u32, info: u64) -> Result {
-        let (Device { dev, ops, .. }, to) = (&*self.device, raw::uuid_t { b: *to });
-        // SAFETY: The pass keeps the device valid.
-        outcome(unsafe { ops.signal_event.ok_or(EOPNOTSUPP)?(*dev, &to, 1, code, info) })
+        let Device { dev, ops, .. } = &*self.device;
+        let to = raw::uuid_t { b: *to };
+        // SAFETY: Our guard keeps the device valid.
+        command_result(unsafe { ops.signal_event.ok_or(EOPNOTSUPP)?(*dev, &to, 1, code, info) })
     }
 }
 

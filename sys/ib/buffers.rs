@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Numbered message buffers of one size. They lie in single pages, which fragmented memory has too.
+//! Message buffers of one size, mapped for a device. They lie in single pages, so that they can be
+//! allocated when memory is fragmented.
 
 use super::{memory::Mapping, Domain};
 use crate::sys::{raw, Pages};
@@ -8,17 +9,19 @@ use kernel::{page::PAGE_SIZE, prelude::*};
 
 const PAGE: u32 = PAGE_SIZE as u32;
 
+/// An array of buffers, none of which crosses a page boundary.
 pub(super) struct Buffers {
     pages: KVec<Mapping>,
+    /// The distance between two buffers. It is a power of two.
     stride: u32,
 }
 
 impl Buffers {
-    /// `size` is at most a page.
+    /// Allocates and maps `count` buffers of `size` bytes, which is at most a page.
     ///
     /// # Safety
     ///
-    /// They must be dropped before `domain`, and after the device has finished with them.
+    /// The buffers must be dropped before `domain`, and after the device has finished with them.
     pub(super) unsafe fn new(
         domain: &Domain,
         count: u32,
@@ -29,14 +32,15 @@ impl Buffers {
         let len = count.checked_mul(stride).ok_or(EINVAL)?.div_ceil(PAGE);
         let mut pages = KVec::with_capacity(len as usize, GFP_KERNEL)?;
         for _ in 0..len {
-            // SAFETY: The caller's promise.
-            let page = unsafe { Mapping::new(domain, Pages::zeroed(PAGE)?, 0, PAGE, direction) }?;
-            pages.push(page, GFP_KERNEL)?;
+            let page = Pages::zeroed(PAGE)?;
+            // SAFETY: The mapping is dropped with `Self`: before `domain`, and after its last DMA.
+            let mapping = unsafe { Mapping::new(domain, page, 0, PAGE, direction) }?;
+            pages.push(mapping, GFP_KERNEL)?;
         }
         Ok(Self { pages, stride })
     }
 
-    /// A buffer's page, and its offset there.
+    /// Returns the page of the buffer at `index`, and the buffer's offset in it.
     #[inline]
     pub(super) fn at(&self, index: u32) -> Result<(&Mapping, u32)> {
         let start = index.wrapping_mul(self.stride);

@@ -1,17 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The way from a completion queue's event to its owner's tasklet.
-//!
-//! A software device raises its events in a thread, where scheduling a tasklet would wake
-//! `ksoftirqd` and wait for it. An interrupt to the same CPU runs the tasklet at once, as an
-//! adapter's does.
+//! Turns a completion queue's event into a run of its owner's tasklet.
 
 use crate::sys::{
-    raw,
-    tasklet::{Drain, Tasklet},
+    might_sleep, raw,
+    sync::tasklet::{Drain, Tasklet},
 };
 use kernel::{container_of, prelude::*, sync::Arc, types::Opaque};
 
+/// `work` comes first, so the two share an address.
 #[repr(C)]
 struct Inner {
     work: Opaque<raw::irq_work>,
@@ -19,11 +16,19 @@ struct Inner {
     tasklet: Tasklet,
 }
 
-/// Dropping it sleeps, and must come after its completion queue has been destroyed.
+impl Inner {
+    fn schedule(&self) {
+        // SAFETY: The pointer is valid until `self.tasklet` is dropped.
+        unsafe { raw::rs_tasklet_schedule(self.tasklet.as_raw()) };
+    }
+}
+
+/// A tasklet, with an `irq_work` and a timer that can schedule it. Dropping it sleeps, and must
+/// come after its completion queue has been destroyed.
 ///
 /// # Invariants
 ///
-/// `work` has been initialised to call `interrupted`, and `timer` to call `expired`.
+/// `work` has been initialised to call `on_irq_work`, and `timer` to call `on_timer`.
 pub(super) struct Interrupt(Pin<KBox<Inner>>);
 
 impl Interrupt {
@@ -34,81 +39,88 @@ impl Interrupt {
             tasklet: Tasklet::new(owner)?,
         };
         let inner = KBox::pin(inner, GFP_KERNEL)?;
-        // SAFETY: Both are unused so far, and stay where they are.
-        unsafe {
-            raw::rs_init_irq_work(inner.work.get(), Some(interrupted));
-            raw::rs_timer_setup(inner.timer.get(), Some(expired));
-        }
+        // SAFETY: The work is pinned, and nothing uses it yet.
+        unsafe { raw::rs_init_irq_work(inner.work.get(), Some(on_irq_work)) };
+        // SAFETY: The timer is pinned, and nothing uses it yet.
+        unsafe { raw::rs_timer_setup(inner.timer.get(), Some(on_timer)) };
         Ok(Self(inner))
     }
 
-    /// What `completed` is to be called with.
-    pub(super) fn context(&self) -> *mut c_void {
-        core::ptr::from_ref::<Inner>(&self.0).cast_mut().cast()
+    /// Returns the handler and the context for a completion queue. With `interrupt_self`, an event
+    /// in a thread interrupts its own CPU, so that the tasklet doesn't wait for `ksoftirqd`.
+    pub(super) fn handler(&self, interrupt_self: bool) -> (raw::ib_comp_handler, *mut c_void) {
+        let context = core::ptr::from_ref::<Inner>(&self.0).cast_mut().cast();
+        if interrupt_self {
+            (Some(on_completion_in_thread), context)
+        } else {
+            (Some(on_completion), context)
+        }
     }
 
-    /// Has the owner drain, even with no event.
+    /// Schedules the tasklet, even though there has been no event.
     pub(super) fn raise(&self) {
         self.0.schedule();
     }
 
-    /// The same within two jiffies.
+    /// Schedules the tasklet within two jiffies.
     #[inline]
     pub(super) fn raise_soon(&self) {
-        // SAFETY: The invariant.
-        unsafe { raw::rs_start_idle_timer(self.0.timer.get()) };
+        // SAFETY: By the type invariant, the timer is initialised.
+        unsafe { raw::rs_start_timer_unless_pending(self.0.timer.get()) };
     }
 
-    /// Afterwards the owner is asked to drain no more. Sleeps.
+    /// Waits for a running drain, and prevents any further one. This sleeps.
     pub(super) fn stop(&self) {
         self.0.tasklet.stop();
     }
 }
 
-impl Inner {
-    fn schedule(&self) {
-        // SAFETY: The tasklet is alive.
-        unsafe { raw::rs_tasklet_schedule(self.tasklet.as_raw()) };
-    }
+/// # Safety
+///
+/// `context` came from `handler` of an `Interrupt` that is still alive.
+unsafe extern "C" fn on_completion(_: *mut raw::ib_cq, context: *mut c_void) {
+    // SAFETY: `context` points at the `Inner` of a live `Interrupt`.
+    unsafe { &*context.cast::<Inner>() }.schedule();
 }
 
 /// # Safety
 ///
-/// `context` is that of a live `Interrupt`.
-pub(super) unsafe extern "C" fn completed(_: *mut raw::ib_cq, context: *mut c_void) {
-    // SAFETY: The caller's promise, and the invariant. `drop` waits for the work.
-    unsafe {
-        let inner = &*context.cast::<Inner>();
-        if raw::rs_in_interrupt() || !raw::rs_can_interrupt_self() {
-            inner.schedule();
-        } else {
-            raw::rs_queue_irq_work(inner.work.get());
-        }
+/// `context` came from `handler` of an `Interrupt` that is still alive.
+unsafe extern "C" fn on_completion_in_thread(_: *mut raw::ib_cq, context: *mut c_void) {
+    // SAFETY: `context` points at the `Inner` of a live `Interrupt`.
+    let inner = unsafe { &*context.cast::<Inner>() };
+    // SAFETY: Both calls only read the state of this CPU.
+    if unsafe { raw::rs_in_interrupt() || !raw::rs_arch_irq_work_has_interrupt() } {
+        inner.schedule();
+    } else {
+        // SAFETY: By the type invariant the work is initialised, and `drop` waits for it.
+        unsafe { raw::rs_irq_work_queue(inner.work.get()) };
     }
 }
 
 /// # Safety
 ///
 /// `work` is the first field of a live `Inner`.
-unsafe extern "C" fn interrupted(work: *mut raw::irq_work) {
-    // SAFETY: The caller's promise.
+unsafe extern "C" fn on_irq_work(work: *mut raw::irq_work) {
+    // SAFETY: The `Inner` starts at `work`, and `drop` waits for this callback.
     unsafe { &*work.cast::<Inner>() }.schedule();
 }
 
 /// # Safety
 ///
-/// `timer` is that of a live `Inner`.
-unsafe extern "C" fn expired(timer: *mut raw::timer_list) {
-    // SAFETY: The caller's promise.
+/// `timer` is the field of a live `Inner`.
+unsafe extern "C" fn on_timer(timer: *mut raw::timer_list) {
+    // SAFETY: `timer` lies in an `Inner`, and `drop` waits for this callback.
     unsafe { &*container_of!(Opaque::cast_from(timer), Inner, timer) }.schedule();
 }
 
 impl Drop for Interrupt {
     fn drop(&mut self) {
-        // SAFETY: The invariant. Nothing queues the work any more, and the tasklet goes last.
-        unsafe {
-            raw::rs_sync_irq_work(self.0.work.get());
-            raw::rs_shut_down_timer(self.0.timer.get());
-        }
+        might_sleep();
+        // The tasklet is dropped after these two, which schedule it.
+        // SAFETY: The work is initialised, and the completion queue that queued it is gone.
+        unsafe { raw::rs_irq_work_sync(self.0.work.get()) };
+        // SAFETY: By the type invariant, the timer is initialised.
+        unsafe { raw::rs_timer_shutdown_sync(self.0.timer.get()) };
     }
 }

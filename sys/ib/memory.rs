@@ -3,16 +3,14 @@
 //! Protection domains, DMA mappings and memory regions.
 
 use super::Device;
-use crate::{
-    llc::rkey::RMB_ADDRESS,
-    sys::{blank, gate::Pass, raw, Pages},
-};
+use crate::sys::{might_sleep, raw, sync::use_count::UseGuard, Pages};
+use core::ptr;
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 
-/// The device only writes to a region, but our zeroing must reach a bounce buffer too.
-const BOTH_WAYS: raw::dma_data_direction = raw::DMA_BIDIRECTIONAL;
+/// The device only writes to a region, but the CPU's zeroing must reach a bounce buffer too.
+const REGION_DIRECTION: raw::dma_data_direction = raw::DMA_BIDIRECTIONAL;
 
-/// A protection domain. Dropping it sleeps.
+/// A protection domain. It holds back its device's removal, and dropping it sleeps.
 ///
 /// # Invariants
 ///
@@ -20,46 +18,46 @@ const BOTH_WAYS: raw::dma_data_direction = raw::DMA_BIDIRECTIONAL;
 pub struct Domain {
     pub(super) dev: *mut raw::ib_device,
     pub(super) pd: *mut raw::ib_pd,
+    /// The lkey for any DMA address of the device.
     pub(super) local_key: u32,
-    _pass: Pass,
+    _guard: UseGuard,
 }
 
-// SAFETY: Verbs may be called from any thread.
+// SAFETY: A protection domain may be used and freed from any thread.
 unsafe impl Send for Domain {}
-// SAFETY: As above.
+// SAFETY: The fields never change, and verbs on one domain may run concurrently.
 unsafe impl Sync for Domain {}
 
 impl Domain {
     pub fn new(device: &Device) -> Result<Arc<Self>> {
-        let pass = device.gate.enter()?;
-        // SAFETY: The pass keeps the device valid.
+        might_sleep();
+        let guard = device.users.enter()?;
+        // SAFETY: The guard keeps the device valid.
         let pd = from_err_ptr(unsafe { raw::rs_ib_alloc_pd(device.dev) })?;
-        // SAFETY: `pd` was just made.
-        let local_key = unsafe { raw::rs_ib_local_key(pd) };
-        Ok(Arc::new(
-            Self {
-                dev: device.dev,
-                pd,
-                local_key,
-                _pass: pass,
-            },
-            GFP_KERNEL,
-        )?)
+        let domain = Self {
+            dev: device.dev,
+            pd,
+            // SAFETY: `pd` was just allocated.
+            local_key: unsafe { raw::rs_ib_local_dma_lkey(pd) },
+            _guard: guard,
+        };
+        Ok(Arc::new(domain, GFP_KERNEL)?)
     }
 }
 
 impl Drop for Domain {
     fn drop(&mut self) {
-        // SAFETY: Everything made in the domain held a reference to it, and so is gone.
+        might_sleep();
+        // SAFETY: Everything that was created in the domain held a reference to it, and so is gone.
         unsafe { raw::rs_ib_dealloc_pd(self.pd) };
     }
 }
 
-/// Part of some pages, mapped for a device.
+/// A streaming DMA mapping of part of some pages.
 ///
 /// # Invariants
 ///
-/// `dev` outlives the mapping.
+/// `dev` is valid, and has `len` bytes of `pages` mapped at `address` for `direction`.
 pub(super) struct Mapping {
     dev: *mut raw::ib_device,
     direction: raw::dma_data_direction,
@@ -69,6 +67,8 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
+    /// Maps `len` bytes at `offset` in `pages`, which have to be physically contiguous.
+    ///
     /// # Safety
     ///
     /// The mapping must be dropped before `domain`, and after the device has finished with it.
@@ -79,24 +79,27 @@ impl Mapping {
         len: u32,
         direction: raw::dma_data_direction,
     ) -> Result<Self> {
-        let (dev, start) = (domain.dev, pages.at(offset, len)?);
-        pages.is_contiguous().then_some(()).ok_or(EINVAL)?;
-        // SAFETY: The device is valid, and the range lies in pages of the linear map.
-        unsafe {
-            let address = raw::rs_ib_dma_map(dev, start.cast(), len as usize, direction);
-            if raw::rs_ib_dma_failed(dev, address) {
-                return Err(ENOMEM);
-            }
-            Ok(Self {
-                dev,
-                direction,
-                len,
-                address,
-                pages,
-            })
+        let dev = domain.dev;
+        let start = pages.at(offset, len)?.cast();
+        if !pages.is_contiguous() {
+            return Err(EINVAL);
         }
+        // SAFETY: The domain keeps the device valid, and the range lies in the linear map.
+        let address = unsafe { raw::rs_ib_dma_map_single(dev, start, len as usize, direction) };
+        // SAFETY: The domain keeps the device valid.
+        if unsafe { raw::rs_ib_dma_mapping_error(dev, address) } {
+            return Err(ENOMEM);
+        }
+        Ok(Self {
+            dev,
+            direction,
+            len,
+            address,
+            pages,
+        })
     }
 
+    /// Returns the DMA address of the byte at `offset` in the mapping.
     pub(super) fn address_of(&self, offset: u32) -> u64 {
         self.address.wrapping_add(offset.into())
     }
@@ -105,30 +108,27 @@ impl Mapping {
         len != 0 && offset.checked_add(len).is_some_and(|end| end <= self.len)
     }
 
+    fn needs_sync(&self) -> bool {
+        // SAFETY: By the type invariant, `address` is mapped for the valid device.
+        unsafe { raw::rs_ib_dma_need_sync(self.dev, self.address) }
+    }
+
+    /// Shows the CPU what the device has written. A range outside the mapping is ignored.
     pub(super) fn sync_for_cpu(&self, offset: u32, len: u32) {
         if self.covers(offset, len) {
+            let (address, len) = (self.address_of(offset), len as usize);
             // SAFETY: The range lies in the mapping, whose device is valid.
-            unsafe {
-                raw::rs_ib_dma_for_cpu(
-                    self.dev,
-                    self.address_of(offset),
-                    len as usize,
-                    self.direction,
-                )
-            };
+            unsafe { raw::rs_ib_dma_sync_single_for_cpu(self.dev, address, len, self.direction) };
         }
     }
 
+    /// Hands a range back to the device. A range outside the mapping is ignored.
     pub(super) fn sync_for_device(&self, offset: u32, len: u32) {
         if self.covers(offset, len) {
+            let (address, len) = (self.address_of(offset), len as usize);
             // SAFETY: The range lies in the mapping, whose device is valid.
             unsafe {
-                raw::rs_ib_dma_for_device(
-                    self.dev,
-                    self.address_of(offset),
-                    len as usize,
-                    self.direction,
-                )
+                raw::rs_ib_dma_sync_single_for_device(self.dev, address, len, self.direction)
             };
         }
     }
@@ -136,65 +136,87 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: Undoes `new`, on a device that the invariant keeps valid.
-        unsafe { raw::rs_ib_dma_unmap(self.dev, self.address, self.len as usize, self.direction) };
+        let len = self.len as usize;
+        // SAFETY: By the type invariant, exactly this range is mapped for the valid device.
+        unsafe { raw::rs_ib_dma_unmap_single(self.dev, self.address, len, self.direction) };
     }
 }
 
-/// Pages that the peer can write once a queue pair has registered them. Dropping it sleeps.
+/// Describes `mappings` in a scatterlist, with one entry for each.
+fn scatterlist(mappings: &[Mapping]) -> Result<KVec<raw::scatterlist>> {
+    if mappings.is_empty() {
+        return Err(EINVAL);
+    }
+    let empty: raw::scatterlist = pin_init::zeroed();
+    let mut list = KVec::from_elem(empty, mappings.len(), GFP_KERNEL)?;
+    let count = mappings.len().try_into()?;
+    // SAFETY: `list` has `count` entries, which is at least one.
+    unsafe { raw::sg_init_table(list.as_mut_ptr(), count) };
+    for (entry, mapping) in list.iter_mut().zip(mappings) {
+        let start = mapping.pages.at(0, mapping.len)?.cast();
+        // SAFETY: `entry` is initialised, and a mapping's pages are in the linear map.
+        unsafe { raw::rs_sg_set_mapped(entry, start, mapping.address, mapping.len) };
+    }
+    Ok(list)
+}
+
+/// A memory region. The peer can write to its pages once a send queue has registered it. Dropping
+/// it sleeps.
+///
+/// # Invariants
+///
+/// `mr` is valid, and names no memory outside `mappings`.
 pub struct Region {
     pub(super) mr: *mut raw::ib_mr,
     mappings: KVec<Mapping>,
     pub rkey: u32,
-    /// The CPU sees the peer's writes only after `sync_arrived`.
+    /// The CPU sees the peer's writes only after `sync_for_cpu`.
     pub needs_sync: bool,
+    /// This is the last field, so that it is dropped after the mappings.
     _domain: Arc<Domain>,
 }
 
-// SAFETY: Verbs may be called from any thread.
+// SAFETY: A memory region may be used and freed from any thread.
 unsafe impl Send for Region {}
-// SAFETY: As above.
+// SAFETY: The fields never change, and DMA syncs may run concurrently.
 unsafe impl Sync for Region {}
 
 impl Region {
-    /// To the peer it starts at `RMB_ADDRESS`.
-    pub fn new(domain: &Arc<Domain>, pages: Pages) -> Result<Self> {
+    /// Creates a region for `pages`. The peer addresses their first byte as `iova`.
+    pub fn new(domain: &Arc<Domain>, pages: Pages, iova: u64) -> Result<Self> {
+        might_sleep();
         let mut mappings = KVec::new();
         for piece in pages.pieces() {
-            let (len, piece) = piece.map(|piece| (piece.len(), piece))?;
-            // SAFETY: The region holds the domain, and drops its mappings after it has deregistered.
-            let mapping = unsafe { Mapping::new(domain, piece, 0, len, BOTH_WAYS) }?;
+            let piece = piece?;
+            let len = piece.len();
+            // SAFETY: The region holds the domain, and drops its mappings after it has
+            // deregistered.
+            let mapping = unsafe { Mapping::new(domain, piece, 0, len, REGION_DIRECTION) }?;
             mappings.push(mapping, GFP_KERNEL)?;
         }
-        let (pieces, count) = (mappings.len(), pages.len().div_ceil(PAGE_SIZE as u32));
-        // SAFETY: An entry is integers. The list has one for each mapping, and describes exactly it.
-        unsafe {
-            let mut list = KVec::from_elem(blank::<raw::scatterlist>(), pieces, GFP_KERNEL)?;
-            raw::sg_init_table(list.as_mut_ptr(), pieces.try_into()?);
-            for (entry, mapping) in list.iter_mut().zip(&mappings) {
-                let start = mapping.pages.at(0, mapping.len)?.cast();
-                raw::rs_sg_set_mapped(entry, start, mapping.address, mapping.len);
-            }
-            let needs_sync = mappings
-                .iter()
-                .any(|it| raw::rs_ib_dma_needs_sync(domain.dev, it.address));
-            let mr = from_err_ptr(raw::ib_alloc_mr(domain.pd, raw::IB_MR_TYPE_MEM_REG, count))?;
-            let region = Self {
-                mr,
-                needs_sync,
-                mappings,
-                rkey: raw::rs_ib_remote_key(mr),
-                _domain: domain.clone(),
-            };
-            let (pieces, page) = (pieces.try_into()?, PAGE_SIZE as u32);
-            if raw::ib_map_mr_sg(mr, list.as_mut_ptr(), pieces, core::ptr::null_mut(), page)
-                != pieces
-            {
-                return Err(EINVAL);
-            }
-            raw::rs_ib_set_iova(mr, RMB_ADDRESS);
-            Ok(region)
+        let mut list = scatterlist(&mappings)?;
+        let needs_sync = mappings.iter().any(Mapping::needs_sync);
+        let page_size = PAGE_SIZE as u32;
+        let page_count = pages.len().div_ceil(page_size);
+        // SAFETY: By its type invariant, the protection domain is valid.
+        let mr = unsafe { raw::ib_alloc_mr(domain.pd, raw::IB_MR_TYPE_MEM_REG, page_count) };
+        let mr = from_err_ptr(mr)?;
+        let region = Self {
+            mr,
+            needs_sync,
+            mappings,
+            // SAFETY: `mr` was just allocated.
+            rkey: unsafe { raw::rs_ib_mr_rkey(mr) },
+            _domain: domain.clone(),
+        };
+        let (entries, count) = (list.as_mut_ptr(), list.len().try_into()?);
+        // SAFETY: `mr` is valid, and the `count` entries describe mappings that the region holds.
+        if unsafe { raw::ib_map_mr_sg(mr, entries, count, ptr::null_mut(), page_size) } != count {
+            return Err(EINVAL);
         }
+        // SAFETY: `mr` is valid, and no work request names it yet.
+        unsafe { raw::rs_ib_mr_set_iova(mr, iova) };
+        Ok(region)
     }
 
     /// Calls `sync` with each mapping's part of a range.
@@ -202,23 +224,26 @@ impl Region {
         for mapping in &self.mappings {
             let part = len.min(mapping.len.saturating_sub(offset));
             sync(mapping, offset, part);
-            (offset, len) = (offset.saturating_sub(mapping.len), len.wrapping_sub(part));
+            offset = offset.saturating_sub(mapping.len);
+            len = len.wrapping_sub(part);
         }
     }
 
-    /// Makes what the peer wrote there visible to the CPU.
-    pub fn sync_arrived(&self, offset: u32, len: u32) {
+    /// Makes what the peer has written to a range visible to the CPU.
+    pub fn sync_for_cpu(&self, offset: u32, len: u32) {
         self.sync(offset, len, Mapping::sync_for_cpu);
     }
 
-    /// The CPU has zeroed up to `len` bytes from the start, while the peer wasn't writing.
-    pub fn sync_cleared(&self, len: u32) {
+    /// Shows the device what the CPU has written to the first `len` bytes, while the peer wasn't
+    /// writing.
+    pub fn sync_for_device(&self, len: u32) {
         self.sync(0, len, Mapping::sync_for_device);
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: `mr` is valid, and a pending registration would still hold the region.
         unsafe { raw::rs_ib_dereg_mr(self.mr) };
     }

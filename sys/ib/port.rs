@@ -4,18 +4,22 @@
 
 use super::Device;
 use crate::{
-    sys::{blank, net::Interface, raw},
+    sys::{might_sleep, net::Interface, raw, sync::use_count::UseGuard},
     wire::{Gid, Mac},
 };
+use core::{marker::PhantomData, ptr};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
-    sync::rcu,
+    sync::{atomic::Relaxed, rcu},
 };
 
+/// The encapsulation that a GID stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Roce {
+    /// RoCEv1 sends plain Ethernet frames.
     V1,
+    /// RoCEv2 sends UDP, which can be routed.
     V2,
 }
 
@@ -26,12 +30,18 @@ impl Roce {
             Self::V2 => raw::IB_GID_TYPE_ROCE_UDP_ENCAP,
         }
     }
+
+    fn from_raw(gid_type: raw::ib_gid_type) -> Option<Self> {
+        let mut all = [Self::V1, Self::V2].into_iter();
+        all.find(|roce| roce.as_raw() == gid_type)
+    }
 }
 
-/// An entry of a port's GID table.
+/// A copy of an entry in a port's GID table, which a queue pair can use as its source address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Source {
     pub port: u32,
+    /// The entry's index in the table.
     pub(super) index: u8,
     pub roce: Roce,
     pub gid: Gid,
@@ -40,106 +50,180 @@ pub struct Source {
     pub interface: u32,
 }
 
-impl Device {
-    /// Finds `gid` on a working port that belongs to `interface`.
-    pub fn find(&self, interface: &Interface, gid: Gid, roce: Roce) -> Option<Source> {
-        let _pass = self.gate.enter().ok()?;
-        let (wanted, kind) = (raw::ib_gid { raw: gid }, roce.as_raw());
-        // SAFETY: The pass keeps the device valid, and the interface is held.
-        (1..=self.ports).find_map(|port| unsafe {
-            self.works(port).then_some(())?;
-            let entry =
-                raw::rdma_find_gid_by_port(self.dev, &wanted, kind, port, interface.as_raw());
-            Some(self.read_entry(entry)?.0)
+/// A device whose removal is held back.
+///
+/// # Invariants
+///
+/// `_guard` belongs to `device`, so `device.dev` is valid.
+struct LiveDevice<'a> {
+    device: &'a Device,
+    _guard: UseGuard,
+}
+
+impl<'a> LiveDevice<'a> {
+    fn new(device: &'a Device) -> Option<Self> {
+        let _guard = device.users.enter().ok()?;
+        Some(Self { device, _guard })
+    }
+
+    /// Returns whether `port` is an active RoCE port, and the device has had no fatal error.
+    fn port_works(&self, port: u32) -> bool {
+        let dev = self.device.dev;
+        let mut state = raw::IB_PORT_DOWN;
+        // SAFETY: By the type invariant `dev` is valid, and the call checks `port`.
+        unsafe { raw::ib_get_cached_port_state(dev, port, &mut state) };
+        state == raw::IB_PORT_ACTIVE
+            // SAFETY: By the type invariant `dev` is valid, and the helper checks `port`.
+            && unsafe { raw::rs_rdma_protocol_roce(dev, port) }
+            && !self.device.has_failed.load(Relaxed)
+    }
+
+    fn gid_at(&self, port: u32, index: u8) -> Option<GidAttr<'_>> {
+        // SAFETY: By the type invariant the device is valid, and the call checks both numbers.
+        let attr = unsafe { raw::rdma_get_gid_attr(self.device.dev, port, index.into()) };
+        // SAFETY: The call has returned an error or a reference to an entry of this device.
+        unsafe { GidAttr::from_result(self, attr) }
+    }
+
+    fn find_gid(&self, port: u32, gid: Gid, roce: Roce, on: &Interface) -> Option<GidAttr<'_>> {
+        let (dev, gid) = (self.device.dev, raw::ib_gid { raw: gid });
+        // SAFETY: By the type invariant `dev` is valid, and `on` holds its `net_device`.
+        let attr =
+            unsafe { raw::rdma_find_gid_by_port(dev, &gid, roce.as_raw(), port, on.as_raw()) };
+        // SAFETY: The call has returned an error or a reference to an entry of this device.
+        unsafe { GidAttr::from_result(self, attr) }
+    }
+}
+
+/// A reference to an entry of a GID table.
+///
+/// # Invariants
+///
+/// `dev` is valid, and we own a reference to `attr`, which is one of its entries.
+struct GidAttr<'a> {
+    dev: *mut raw::ib_device,
+    attr: *const raw::ib_gid_attr,
+    _device: PhantomData<&'a UseGuard>,
+}
+
+impl<'a> GidAttr<'a> {
+    /// # Safety
+    ///
+    /// `attr` is an error pointer, or a reference to an entry of `device` that the caller gives up.
+    unsafe fn from_result(
+        device: &'a LiveDevice<'_>,
+        attr: *const raw::ib_gid_attr,
+    ) -> Option<Self> {
+        Some(Self {
+            dev: device.device.dev,
+            attr: from_err_ptr(attr.cast_mut()).ok()?,
+            _device: PhantomData,
         })
     }
 
-    /// Every entry of every working port, with its interface.
-    pub fn sources(&self) -> impl Iterator<Item = (Source, Interface)> + '_ {
-        let entries = |port| (0..=u8::MAX).map(move |index| (port, index));
-        (1..=self.ports)
-            .flat_map(entries)
-            .filter_map(|(port, index)| self.entry(port, index))
-    }
-
-    /// The interface of `source`, while its port works and still has that address.
-    pub fn interface_of(&self, source: &Source) -> Option<Interface> {
-        let (now, interface) = self.entry(source.port, source.index)?;
-        (now == *source).then_some(interface)
-    }
-
-    fn entry(&self, port: u32, index: u8) -> Option<(Source, Interface)> {
-        let _pass = self.gate.enter().ok()?;
-        // SAFETY: The pass keeps the device valid. The port and the index are checked by the calls.
-        unsafe {
-            self.works(port).then_some(())?;
-            self.read_entry(raw::rdma_get_gid_attr(self.dev, port, index.into()))
+    /// Returns the entry's interface, unless that is gone or its namespace may not use the device.
+    fn interface(&self, _rcu: &rcu::Guard) -> Option<Interface> {
+        // SAFETY: By the type invariant the entry is valid, and the RCU read lock is held.
+        let ndev = from_err_ptr(unsafe { raw::rdma_read_gid_attr_ndev_rcu(self.attr) }).ok()?;
+        // SAFETY: The device is valid, and RCU keeps `ndev` so.
+        if !unsafe { raw::rs_rdma_dev_access_netns(self.dev, ndev) } {
+            return None;
         }
+        // SAFETY: RCU keeps `ndev` valid until it is held.
+        unsafe { Interface::hold(ndev) }
     }
 
-    /// # Safety
-    ///
-    /// The caller holds a pass.
-    unsafe fn works(&self, port: u32) -> bool {
-        let mut state = raw::IB_PORT_DOWN;
-        // SAFETY: The pass keeps the device valid.
-        unsafe {
-            raw::ib_get_cached_port_state(self.dev, port, &mut state);
-            state == raw::IB_PORT_ACTIVE && raw::rs_ib_is_roce(self.dev, port) && !self.is_dead()
-        }
+    fn mac(&self) -> Option<Mac> {
+        let (mut mac, no_vlan) = (Mac::default(), ptr::null_mut());
+        // SAFETY: By the type invariant the entry is valid, and `mac` has room for an address.
+        let error = unsafe { raw::rdma_read_gid_l2_fields(self.attr, no_vlan, mac.as_mut_ptr()) };
+        (error == 0).then_some(mac)
     }
 
-    /// `None` if the entry's interface is gone, or its namespace may not use the device.
-    ///
-    /// # Safety
-    ///
-    /// The caller holds a pass. `entry` is an error, or a reference that this gives up.
-    unsafe fn read_entry(&self, entry: *const raw::ib_gid_attr) -> Option<(Source, Interface)> {
-        let entry = from_err_ptr(entry.cast_mut()).ok()?;
-        let mut mac = Mac::default();
-        // SAFETY: The entry is valid until it is put, and its interface under RCU.
-        let (interface, known, port, index, kind, gid) = unsafe {
-            let _rcu = rcu::read_lock();
-            let interface = from_err_ptr(raw::rdma_read_gid_attr_ndev_rcu(entry))
-                .ok()
-                .filter(|&interface| raw::rs_ib_serves(self.dev, interface))
-                .and_then(|interface| Interface::hold(interface));
-            let no_vlan = core::ptr::null_mut();
-            let known = raw::rdma_read_gid_l2_fields(entry, no_vlan, mac.as_mut_ptr()) == 0;
-            let it = &*entry;
-            (
-                interface,
-                known,
-                it.port_num,
-                it.index,
-                it.gid_type,
-                it.gid.raw,
-            )
+    /// Copies the entry, and holds its interface.
+    fn read(&self) -> Option<(Source, Interface)> {
+        let (interface, mac) = {
+            let rcu = rcu::read_lock();
+            (self.interface(&rcu), self.mac())
         };
-        // SAFETY: The caller's reference.
-        unsafe { raw::rdma_put_gid_attr(entry) };
-        let interface = interface.filter(|_| known)?;
+        let (interface, mac) = interface.zip(mac)?;
+        // SAFETY: By the type invariant, the entry is valid.
+        let attr = unsafe { &*self.attr };
         let source = Source {
-            port,
-            index: u8::try_from(index).ok()?,
-            roce: [Roce::V1, Roce::V2]
-                .into_iter()
-                .find(|roce| roce.as_raw() == kind)?,
-            gid,
+            port: attr.port_num,
+            index: u8::try_from(attr.index).ok()?,
+            roce: Roce::from_raw(attr.gid_type)?,
+            // SAFETY: Every member of the union covers the same 16 initialised bytes.
+            gid: unsafe { attr.gid.raw },
             mac,
             interface: interface.index(),
         };
         Some((source, interface))
     }
+}
 
-    /// The port's MTU, in InfiniBand's code.
-    pub fn mtu(&self, source: &Source) -> Result<u8> {
-        let _pass = self.gate.enter()?;
-        // SAFETY: The pass keeps the device valid, and the attributes are integers.
-        unsafe {
-            let mut attributes: raw::ib_port_attr = blank();
-            to_result(raw::ib_query_port(self.dev, source.port, &mut attributes))?;
-            Ok(u8::try_from(attributes.active_mtu)?)
+impl Drop for GidAttr<'_> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, we own a reference.
+        unsafe { raw::rdma_put_gid_attr(self.attr) };
+    }
+}
+
+impl Device {
+    /// Finds the entry for `gid` on `interface`, in the table of any working port.
+    pub fn find_source(&self, interface: &Interface, gid: Gid, roce: Roce) -> Option<Source> {
+        let device = LiveDevice::new(self)?;
+        (1..=self.ports).find_map(|port| {
+            if !device.port_works(port) {
+                return None;
+            }
+            let (source, _) = device.find_gid(port, gid, roce, interface)?.read()?;
+            Some(source)
+        })
+    }
+
+    /// Returns every entry of every working port, with its interface.
+    pub fn sources(&self) -> impl Iterator<Item = (Source, Interface)> + '_ {
+        let entries = |port| (0..=u8::MAX).map(move |index| (port, index));
+        (1..=self.ports)
+            .flat_map(entries)
+            .filter_map(|(port, index)| self.source_at(port, index))
+    }
+
+    fn source_at(&self, port: u32, index: u8) -> Option<(Source, Interface)> {
+        let device = LiveDevice::new(self)?;
+        if !device.port_works(port) {
+            return None;
         }
+        let attr = device.gid_at(port, index)?;
+        attr.read()
+    }
+
+    /// Returns the interface of `source`, while its port works and still has that entry.
+    pub fn interface_of(&self, source: &Source) -> Option<Interface> {
+        let (present, interface) = self.source_at(source.port, source.index)?;
+        (present == *source).then_some(interface)
+    }
+
+    /// Returns the `net_device` of `port` itself. Its GIDs may belong to interfaces above that one.
+    pub fn own_interface(&self, port: u32) -> Option<Interface> {
+        let _guard = self.users.enter().ok()?;
+        // SAFETY: The guard keeps the device valid, and the call checks `port`.
+        let ndev = unsafe { raw::ib_device_get_netdev(self.dev, port) };
+        // SAFETY: `ndev` is null, or we hold a reference to it.
+        let interface = unsafe { Interface::hold(ndev) };
+        // SAFETY: This gives up the reference from `ib_device_get_netdev`, and accepts null.
+        unsafe { raw::rs_dev_put(ndev) };
+        interface
+    }
+
+    /// Returns the active MTU of the port of `source`, as an `enum ib_mtu`. This sleeps.
+    pub fn mtu(&self, source: &Source) -> Result<u8> {
+        might_sleep();
+        let _guard = self.users.enter()?;
+        let mut attributes: raw::ib_port_attr = pin_init::zeroed();
+        // SAFETY: The guard keeps the device valid, and the call checks the port.
+        to_result(unsafe { raw::ib_query_port(self.dev, source.port, &mut attributes) })?;
+        Ok(u8::try_from(attributes.active_mtu)?)
     }
 }

@@ -1,32 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue pair's send side: work requests are staged, posted as one chain, and keep the memory
-//! that they name until they complete.
+//! A queue pair's send side. Work requests are staged, and then posted as one chain. Each keeps the
+//! memory that it names until it completes.
 //!
-//! While the queue is busy, records gather in an open bundle. That goes when it is full, with the
-//! next completion, or before any other request, so all keeps its order and nothing waits for time.
+//! Staging any request seals the open bundle first, so everything is sent in order.
 
 use super::{
-    buffers::Buffers, bundles::Bundles, memory::Mapping, Domain, Region, Shape, BUNDLE_SIZE,
+    buffers::Buffers, bundles::Bundles, memory::Mapping, Domain, QueuePairConfig, Region,
     MESSAGE_SIZE,
 };
-use crate::sys::{blank, raw, Pages};
+use crate::sys::{raw, Pages};
 use core::ptr;
 use kernel::{error::to_result, prelude::*, sync::Arc};
+use pin_init::Zeroable;
 
 /// The most work requests in one chain.
 const CHAIN: usize = 8;
-/// With fewer requests than this under way, a record goes at once.
-const BUSY: u32 = 4;
+/// Every send raises a completion at our end, and a solicited event at the peer's.
 const SIGNALLED_SEND: raw::ib_send_flags = raw::IB_SEND_SIGNALED | raw::IB_SEND_SOLICITED;
 
-/// What a work request keeps alive, or reports when it completes.
+/// What a work request keeps alive, and the tag that its completion reports. Some fields are never
+/// read, and exist only to be dropped.
 #[allow(dead_code)]
 enum Slot {
     Idle,
     Inline(Pages),
     Mapped(Mapping),
-    /// Its owner keeps the region too, so that this is never the reference whose drop sleeps.
+    /// The region's owner keeps it too, so this is never the last reference, whose drop sleeps.
     Registering(Arc<Region>, u64),
     Message(u64),
     LongMessage(Mapping, u64),
@@ -34,9 +34,9 @@ enum Slot {
 }
 
 impl Slot {
-    /// Lets its memory go, and returns any tag.
+    /// Releases the slot's memory, and returns its tag if it has one.
     #[inline(never)]
-    fn vacate(&mut self) -> Option<u64> {
+    fn release(&mut self) -> Option<u64> {
         match core::mem::replace(self, Self::Idle) {
             Self::Registering(_, tag) | Self::LongMessage(_, tag) => Some(tag),
             _ => None,
@@ -44,6 +44,7 @@ impl Slot {
     }
 }
 
+/// A work request of any kind that we post. Each kind starts with `common`.
 #[repr(C)]
 union Request {
     common: raw::ib_send_wr,
@@ -51,94 +52,123 @@ union Request {
     register: raw::ib_reg_wr,
 }
 
+// SAFETY: Each member of the union is `Zeroable`.
+unsafe impl Zeroable for Request {}
+
+/// The send queue of a `QueuePair`.
+///
+/// The type is unsized, so that safe code can't use a `&mut SendQueue` to swap the queues of two
+/// queue pairs. One of them would then post to a freed queue pair, or free memory under a request.
+///
 /// # Invariants
 ///
-/// The `used` slots from `oldest` on belong to requests that are posted or staged, the last
-/// `staged` of them being described in `chain`. The queue is dropped after its queue pair has been
-/// destroyed, and before the domain.
-pub struct SendQueue {
+/// The `used` slots from `oldest` on belong to requests that are posted or staged, and `chain`
+/// describes the last `staged` of them. Once attached, `qp` is valid whenever a method is called.
+/// The queue is dropped after its queue pair has been destroyed.
+pub struct SendQueue<Tail: ?Sized = [()]> {
     qp: *mut raw::ib_qp,
     max_inline: u32,
+    fence_registrations: bool,
+    /// The length is a power of two. A request's `wr_id` is the index of its slot.
     slots: KVVec<Slot>,
     oldest: u32,
     used: u32,
     staged: usize,
     chain: KBox<[(Request, raw::ib_sge); CHAIN]>,
-    /// One for each slot.
+    /// Each slot has a buffer here for a message.
     messages: Buffers,
     bundles: Option<Bundles>,
+    /// This is dropped after all the mappings above.
     domain: Arc<Domain>,
+    _tail: Tail,
+}
+
+/// The form in which a `QueuePair` stores its send queue. A reference to it coerces to `SendQueue`.
+pub(super) type SizedSendQueue = SendQueue<[(); 0]>;
+
+impl SizedSendQueue {
+    /// # Safety
+    ///
+    /// `attach` must be called before anything is posted.
+    pub(super) unsafe fn new(domain: &Arc<Domain>, config: &QueuePairConfig) -> Result<Self> {
+        let depth = config.send_depth;
+        let mut slots = KVVec::with_capacity(depth as usize, GFP_KERNEL)?;
+        for _ in 0..depth {
+            slots.push(Slot::Idle, GFP_KERNEL)?;
+        }
+        let size = MESSAGE_SIZE as u32;
+        // SAFETY: The queue drops the buffers before its domain and after its queue pair.
+        let messages = unsafe { Buffers::new(domain, depth, size, raw::DMA_TO_DEVICE) }?;
+        let bundles = if config.bundles {
+            // SAFETY: The queue drops the buffers before its domain and after its queue pair.
+            Some(unsafe { Bundles::new(domain) }?)
+        } else {
+            None
+        };
+        Ok(Self {
+            qp: ptr::null_mut(),
+            max_inline: 0,
+            fence_registrations: config.workarounds.fence_registrations,
+            slots,
+            oldest: 0,
+            used: 0,
+            staged: 0,
+            chain: KBox::new(pin_init::zeroed(), GFP_KERNEL)?,
+            messages,
+            bundles,
+            domain: domain.clone(),
+            _tail: [],
+        })
+    }
 }
 
 impl SendQueue {
     /// # Safety
     ///
-    /// `attach` must be called before anything is posted.
-    pub(super) unsafe fn new(domain: &Arc<Domain>, shape: &Shape) -> Result<Self> {
-        let depth = shape.send_depth;
-        let mut slots = KVVec::with_capacity(depth as usize, GFP_KERNEL)?;
-        for _ in 0..depth {
-            slots.push(Slot::Idle, GFP_KERNEL)?;
-        }
-        // SAFETY: The buffers are dropped before `domain`. Requests are integers and pointers.
-        let (messages, bundles, chain) = unsafe {
-            (
-                Buffers::new(domain, depth, MESSAGE_SIZE as u32, raw::DMA_TO_DEVICE)?,
-                shape.bundles.then(|| Bundles::new(domain)).transpose()?,
-                KBox::new(blank(), GFP_KERNEL)?,
-            )
-        };
-        let (qp, domain) = (ptr::null_mut(), domain.clone());
-        Ok(Self {
-            qp,
-            max_inline: 0,
-            slots,
-            oldest: 0,
-            used: 0,
-            staged: 0,
-            chain,
-            messages,
-            bundles,
-            domain,
-        })
-    }
-
-    /// # Safety
-    ///
-    /// `qp` belongs to the domain, takes as many requests as there are slots, and is destroyed
-    /// just before this queue is dropped.
+    /// `qp` belongs to the domain, takes as many requests as there are slots and `max_inline` bytes
+    /// inline, and is destroyed just before this queue is dropped.
     pub(super) unsafe fn attach(&mut self, qp: *mut raw::ib_qp, max_inline: u32) {
-        (self.qp, self.max_inline) = (qp, max_inline);
+        self.qp = qp;
+        self.max_inline = max_inline;
     }
 
     fn index(&self, position: u32) -> u32 {
         position & (self.slots.len() as u32).wrapping_sub(1)
     }
 
+    /// Returns whether there are records that haven't been staged yet.
     #[inline]
     pub fn has_open_bundle(&self) -> bool {
         self.bundles.as_ref().is_some_and(Bundles::is_open)
     }
 
-    /// How many more requests the queue takes.
+    /// Returns how many requests are staged, or posted and not yet completed.
+    #[inline]
+    pub fn outstanding(&self) -> u32 {
+        self.used
+    }
+
+    /// Returns how many more requests the queue takes. An open bundle counts as one.
     #[inline]
     pub fn free(&self) -> u32 {
         let taken = self.used.wrapping_add(self.has_open_bundle().into());
         (self.slots.len() as u32).saturating_sub(taken)
     }
 
-    /// How many more requests this chain takes.
+    /// Returns how many more requests can be staged before the next post.
     #[inline]
     pub fn room_in_chain(&self) -> u32 {
         let taken = self.staged.wrapping_add(self.has_open_bundle().into());
         self.free().min(CHAIN.saturating_sub(taken) as u32)
     }
 
+    /// Returns whether no request is outstanding, and no bundle is open.
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.used == 0 && !self.has_open_bundle()
     }
 
+    /// Returns the slot for the next request, if the queue and the chain have room.
     #[inline]
     fn next_index(&self) -> Result<u32> {
         if self.used as usize >= self.slots.len() || self.staged >= CHAIN {
@@ -147,7 +177,8 @@ impl SendQueue {
         Ok(self.index(self.oldest.wrapping_add(self.used)))
     }
 
-    /// Any open bundle must have been sealed.
+    /// Appends a request to the chain, with `data` as its address and length. The caller has sealed
+    /// any open bundle.
     #[inline(always)]
     fn stage(
         &mut self,
@@ -170,16 +201,18 @@ impl SendQueue {
             length,
             lkey: self.domain.local_key,
         };
-        // SAFETY: A request is integers and pointers.
-        let mut common: raw::ib_send_wr = unsafe { blank() };
+        let mut common: raw::ib_send_wr = pin_init::zeroed();
         common.__bindgen_anon_1.wr_id = index.into();
-        (common.opcode, common.send_flags) = (opcode, flags as c_int);
-        (common.sg_list, common.num_sge) = (segment, data.is_some().into());
+        common.opcode = opcode;
+        common.send_flags = flags as c_int;
+        common.sg_list = segment;
+        common.num_sge = data.is_some().into();
         request.common = common;
         Ok(request)
     }
 
-    /// Stages an RDMA write, which completes with the next message.
+    /// Stages an RDMA write from `pages` to the peer's `address`. It is unsignalled, and so
+    /// completes with the next message.
     pub fn write(
         &mut self,
         pages: &Pages,
@@ -188,7 +221,7 @@ impl SendQueue {
         address: u64,
         rkey: u32,
     ) -> Result {
-        self.seal()?;
+        self.seal_bundle()?;
         let (slot, flags, from) = if len <= self.max_inline {
             (
                 Slot::Inline(pages.clone()),
@@ -196,26 +229,24 @@ impl SendQueue {
                 pages.at(offset, len)? as u64,
             )
         } else {
-            // SAFETY: By the invariant, the slot outlasts the request and not the domain.
-            let mapping = unsafe {
-                Mapping::new(&self.domain, pages.clone(), offset, len, raw::DMA_TO_DEVICE)
-            }?;
+            let (domain, pages) = (&self.domain, pages.clone());
+            // SAFETY: A slot outlasts its request, and is dropped before the domain.
+            let mapping = unsafe { Mapping::new(domain, pages, offset, len, raw::DMA_TO_DEVICE) }?;
             let from = mapping.address;
             (Slot::Mapped(mapping), 0, from)
         };
         let request = self.stage(slot, raw::IB_WR_RDMA_WRITE, flags, Some((from, len)))?;
-        (request.write.remote_addr, request.write.rkey) = (address, rkey);
+        request.write.remote_addr = address;
+        request.write.rkey = rkey;
         Ok(())
     }
 
-    /// Stages opening `region` to the peer's writes, whose completion reports `tag`. It may take two
-    /// requests.
+    /// Stages the fast registration that opens `region` to the peer's writes. Its completion
+    /// reports `tag`. With a fence, this takes two requests.
     pub fn register(&mut self, region: &Arc<Region>, tag: u64) -> Result {
-        self.seal()?;
-        // After a lost packet, soft-RoCE would repeat the registration along with what came before
-        // it, and fail. An invalidation is the one request that waits for all earlier ones.
-        // SAFETY: The queue pair is valid once it is attached.
-        if unsafe { raw::rs_ib_is_soft_roce(self.qp) } {
+        self.seal_bundle()?;
+        if self.fence_registrations {
+            // An invalidation is the one request that waits for all earlier ones.
             let fence = self.stage(Slot::Idle, raw::IB_WR_LOCAL_INV, 0, None)?;
             fence.common.ex.invalidate_rkey = region.rkey;
         }
@@ -225,7 +256,8 @@ impl SendQueue {
             raw::IB_SEND_SIGNALED,
             None,
         )?;
-        (request.register.mr, request.register.key) = (region.mr, region.rkey);
+        request.register.mr = region.mr;
+        request.register.key = region.rkey;
         request.register.access =
             (raw::IB_ACCESS_LOCAL_WRITE | raw::IB_ACCESS_REMOTE_WRITE) as c_int;
         Ok(())
@@ -233,92 +265,94 @@ impl SendQueue {
 
     /// Stages a message, whose completion reports `tag`.
     pub fn message(&mut self, bytes: &[u8; MESSAGE_SIZE], tag: u64) -> Result {
-        self.seal()?;
+        self.seal_bundle()?;
         let (page, offset) = self.messages.at(self.next_index()?)?;
         page.pages.write(offset, bytes)?;
-        let source = source(page, offset, MESSAGE_SIZE as u32, self.max_inline)?;
-        self.stage_send(Slot::Message(tag), source)
+        let payload = payload(page, offset, MESSAGE_SIZE as u32, self.max_inline)?;
+        self.stage_send(Slot::Message(tag), payload)
     }
 
     #[inline(always)]
-    fn stage_send(&mut self, slot: Slot, (inline, from, len): Source) -> Result {
+    fn stage_send(&mut self, slot: Slot, (inline, from, len): Payload) -> Result {
         let flags = SIGNALLED_SEND | inline;
         self.stage(slot, raw::IB_WR_SEND, flags, Some((from, len)))
             .map(drop)
     }
 
-    /// The same for a message of any length that `pages` have room for.
+    /// Stages a message of any length, which is copied into `pages`. Its completion reports `tag`.
     pub fn long_message(&mut self, pages: Pages, bytes: &[u8], tag: u64) -> Result {
-        self.seal()?;
+        self.seal_bundle()?;
         let len = u32::try_from(bytes.len())?;
         pages.write(0, bytes)?;
-        // SAFETY: By the invariant, the slot outlasts the request and not the domain.
+        // SAFETY: A slot outlasts its request, and is dropped before the domain.
         let mapping = unsafe { Mapping::new(&self.domain, pages, 0, len, raw::DMA_TO_DEVICE) }?;
-        let source = (0, mapping.address, len);
-        self.stage_send(Slot::LongMessage(mapping, tag), source)
+        let payload = (0, mapping.address, len);
+        self.stage_send(Slot::LongMessage(mapping, tag), payload)
     }
 
-    /// Where a record of up to `len` bytes can be put, if a bundle takes it. That counts as a
-    /// request, and `add_record` follows.
+    /// Returns whether `len` more bytes fit into the open bundle, or into a new one if none is
+    /// open.
     #[inline]
-    pub fn place_for_record(&mut self, len: u32) -> Result<Option<(&Pages, u32)>> {
-        let takes = |this: &Self| this.bundles.as_ref().is_some_and(|it| it.takes(len));
-        if !takes(self) && len <= BUNDLE_SIZE {
-            self.seal()?;
-        }
-        let bundles = self.bundles.as_ref().filter(|_| takes(self));
-        let place = bundles.map(Bundles::end).transpose()?;
-        Ok(place.map(|(page, offset)| (&page.pages, offset)))
+    pub fn bundle_has_room(&self, len: u32) -> bool {
+        self.bundles.as_ref().is_some_and(|it| it.has_room(len))
     }
 
-    /// The record has `len` bytes, and its completion reports `tag`.
+    /// Returns the page and the offset for the bundle's next record, if `len` bytes fit there.
+    #[inline]
+    pub fn bundle_end(&self, len: u32) -> Result<Option<(&Pages, u32)>> {
+        let bundles = self.bundles.as_ref().filter(|it| it.has_room(len));
+        let end = bundles.map(Bundles::end).transpose()?;
+        Ok(end.map(|(page, offset)| (&page.pages, offset)))
+    }
+
+    /// Adds the `len` bytes at `bundle_end` to the bundle, as a record whose completion reports
+    /// `tag`.
     #[inline(always)]
-    pub fn add_record(&mut self, len: u32, tag: u64) -> Result {
-        self.bundles.as_mut().ok_or(ENOSPC)?.extend(len, tag)?;
-        if self.used < BUSY {
-            self.seal()?;
-        }
-        Ok(())
+    pub fn extend_bundle(&mut self, len: u32, tag: u64) -> Result {
+        self.bundles.as_mut().ok_or(ENOSPC)?.extend(len, tag)
     }
 
     /// Stages the open bundle, if there is one.
     #[inline]
-    pub fn seal(&mut self) -> Result {
+    pub fn seal_bundle(&mut self) -> Result {
         let Some(bundles) = self.bundles.as_mut().filter(|it| it.is_open()) else {
             return Ok(());
         };
         let (page, offset, len) = bundles.seal()?;
-        let source = source(page, offset, len, self.max_inline)?;
-        self.stage_send(Slot::Bundle, source)
+        let payload = payload(page, offset, len, self.max_inline)?;
+        self.stage_send(Slot::Bundle, payload)
     }
 
+    /// Links the staged requests, and posts them.
     #[inline]
     pub(super) fn post(&mut self) -> Result {
         let staged = core::mem::take(&mut self.staged);
         let mut first = ptr::null_mut();
         for position in (0..staged).rev() {
             let (request, segment) = self.chain.get_mut(position).ok_or(ENOSPC)?;
-            (request.common.next, request.common.sg_list) = (first, segment);
+            request.common.next = first;
+            request.common.sg_list = segment;
             first = ptr::from_mut(request).cast();
         }
         if first.is_null() {
             return Ok(());
         }
-        // SAFETY: The chain is well formed, and its slots hold all the memory that it names.
+        // SAFETY: `qp` is valid, the chain is well formed, and its slots hold all the memory that
+        // it names.
         to_result(unsafe { raw::rs_ib_post_send(self.qp, first) })
     }
 
-    /// Frees the slots up to the request at `index`, which has completed as all before it have, and
-    /// reports their tags.
+    /// Frees the slots up to and including `index`, and reports their tags. Requests complete in
+    /// order, so the completion of that one covers all before it.
     #[inline]
     pub(super) fn complete(&mut self, index: u64, mut report: impl FnMut(u64)) {
         while self.used as usize > self.staged {
             let oldest = self.index(self.oldest);
             match (self.slots.get_mut(oldest as usize), &mut self.bundles) {
-                // These hold nothing, and so can stay until the slot is used again.
+                // These two own no memory, and so can stay until the slot is used again.
                 (Some(Slot::Bundle), Some(bundles)) => bundles.complete(&mut report),
                 (Some(Slot::Message(tag)), _) => report(*tag),
-                (Some(slot), _) => slot.vacate().into_iter().for_each(&mut report),
+                (Some(slot), _) => slot.release().into_iter().for_each(&mut report),
                 (None, _) => {}
             }
             self.oldest = oldest.wrapping_add(1);
@@ -330,12 +364,13 @@ impl SendQueue {
     }
 }
 
-/// A send's flag for inlining, the address that goes with it, and its length.
-type Source = (raw::ib_send_flags, u64, u32);
+/// What a send carries: its inline flag, its address and its length. The address is the CPU's for
+/// an inline send, and the device's otherwise.
+type Payload = (raw::ib_send_flags, u64, u32);
 
-/// Makes bytes of a buffer ready to be sent.
+/// Prepares `len` bytes of a buffer for sending, inline if they are few enough.
 #[inline]
-fn source(page: &Mapping, offset: u32, len: u32, max_inline: u32) -> Result<Source> {
+fn payload(page: &Mapping, offset: u32, len: u32, max_inline: u32) -> Result<Payload> {
     let start = page.pages.at(offset, len)?;
     if len <= max_inline {
         return Ok((raw::IB_SEND_INLINE, start as u64, len));

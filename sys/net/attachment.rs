@@ -1,41 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The protocol's state on a sock, and the hooks that reach it from TCP.
+//! The protocol's state on a socket.
 //!
-//! No callback of the sock is replaced, because a listener's children would inherit it. A watch at
-//! the head of the wait queue sees TCP's wake-ups instead, and can keep them from the program.
+//! The socket's inode points to the state, so `sk_user_data` is free for sockmaps and the kernel's
+//! own users once a connection has fallen back. [`watch`] has the ways in which the state follows
+//! what TCP does.
+
+mod watch;
 
 use super::{
-    registration::tables,
-    smc_option::{self, client::SynAckReader},
-    sock::tcp_proto,
-    Protocol, Sock, Waker,
+    multipath, registration::are_tcp_variants, smc_option::client::SynAckReader, Protocol,
+    Registered, Sock, Socket,
 };
 use crate::sys::raw;
 use core::ptr;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        aref::ARef,
+        atomic::{Acquire, Atomic, Full, Relaxed},
         Arc,
     },
     types::Opaque,
 };
 
+/// The part of a socket's state that doesn't depend on the protocol's type.
+///
 /// # Invariants
 ///
-/// It is the first field of a leaked `Typed<P>`, for the registered `P`, and `sk_user_data` points
-/// at it until `detach`. While `watched` isn't null, `watch` is on that socket's wait queue.
+/// It is the first field of a leaked `Typed<P>`, for the registered `P`. Until `detach`, the inode
+/// of the socket whose wait queue `sock` uses points to it. While `watched` isn't null, `watch` is
+/// on that socket's wait queue.
 #[repr(C)]
 pub(super) struct Attachment {
     watch: Opaque<raw::wait_queue_entry>,
-    /// Changes under the sock's lock.
+    /// The socket whose wait queue has `watch`. It changes under the sock's lock.
     watched: Atomic<*mut raw::socket>,
+    /// Whether a program has the socket.
     accepted: Atomic<bool>,
+    /// Whether a call of `Socket::tcp_set_option` is in progress.
+    pub(super) is_setting_option: Atomic<bool>,
+    sock: ARef<Sock>,
+    /// The operations of a layer such as TLS that lies between ours and TCP's, or null.
     pub(super) lower: Atomic<*mut raw::proto_ops>,
-    /// Of a listener, where the SMC option is ours to write.
-    pub(super) offers_smc: Atomic<bool>,
     pub(super) syn_ack_reader: SynAckReader,
+    /// `Typed::<P>::free`, for the code that doesn't know `P`.
     free: unsafe fn(*mut Attachment),
 }
 
@@ -45,325 +54,240 @@ struct Typed<P> {
     state: Arc<P>,
 }
 
+impl<P> Typed<P> {
+    /// # Safety
+    ///
+    /// `attachment` starts a leaked `KBox<Typed<P>>`, which nothing uses any more.
+    unsafe fn free(attachment: *mut Attachment) {
+        // SAFETY: The attachment is the first field, so this is the pointer that the box leaked.
+        drop(unsafe { KBox::from_raw(attachment.cast::<Self>()) });
+    }
+}
+
+/// Returns the place where a socket's inode points to its attachment.
+///
+/// # Safety
+///
+/// `socket` lives for `'a`.
+#[inline]
+unsafe fn slot<'a>(socket: *mut raw::socket) -> &'a Atomic<*mut Attachment> {
+    // SAFETY: The socket layer never uses its inodes' private pointer, and we do so atomically.
+    unsafe { Atomic::from_ptr(raw::rs_socket_private(socket).cast()) }
+}
+
 impl Attachment {
-    /// Null if there is none; other users of the field tag it differently.
+    /// Returns the socket's attachment, or null.
+    ///
+    /// # Safety
+    ///
+    /// `socket` is valid.
     #[inline]
-    pub(super) fn of(sock: &Sock) -> *mut Self {
-        // SAFETY: Reads one field.
-        let data = unsafe { raw::rs_sock_user_data(sock.as_raw()) };
-        let ours = data & raw::RS_USER_DATA_FLAGS == raw::RS_USER_DATA_NOCOPY;
-        if ours {
-            (data & !raw::RS_USER_DATA_FLAGS) as *mut Self
+    pub(super) unsafe fn of_socket(socket: *mut raw::socket) -> *mut Self {
+        // SAFETY: The socket outlives this call.
+        unsafe { slot(socket) }.load(Acquire)
+    }
+
+    /// Returns the sock's attachment, or null.
+    ///
+    /// # Safety
+    ///
+    /// The sock stays in its socket meanwhile, as it does under its lock or its callback lock.
+    pub(super) unsafe fn of(sock: &Sock) -> *mut Self {
+        // SAFETY: The sock stays in its socket, so its wait queue pointer is stable.
+        let holder = unsafe { raw::rs_sock_holder(sock.as_raw()) };
+        if holder.is_null() {
+            return ptr::null_mut();
+        }
+        // SAFETY: A socket is valid while a sock is in it.
+        let found = unsafe { Self::of_socket(holder) };
+        // SAFETY: An attachment is freed only after it has been unset under both of those locks.
+        let attachment = unsafe { found.as_ref() };
+        // An MPTCP socket has other socks beside the one that the state is for.
+        if attachment.is_some_and(|it| ptr::eq(&*it.sock, sock)) {
+            found
         } else {
             ptr::null_mut()
         }
     }
 
+    /// Returns the protocol's state that follows an attachment.
+    ///
     /// # Safety
     ///
-    /// `P` is the registered protocol, and the sock isn't detached during `'a`.
+    /// `this` is null, or an attachment that isn't detached during `'a`. `P` is the registered
+    /// protocol.
     #[inline]
-    pub(super) unsafe fn state<'a, P>(sock: &Sock) -> Option<&'a Arc<P>> {
-        // SAFETY: The invariant, and the caller's promise.
-        unsafe { Self::of(sock).cast::<Typed<P>>().as_ref() }.map(|typed| &typed.state)
+    pub(super) unsafe fn typed<'a, P>(this: *mut Self) -> Option<&'a Arc<P>> {
+        // SAFETY: By the invariant an attachment starts a `Typed<P>`.
+        unsafe { this.cast::<Typed<P>>().as_ref() }.map(|typed| &typed.state)
     }
 
-    /// Gives the sock `state`, unless it has one.
+    /// Returns the protocol's state for a sock.
     ///
     /// # Safety
     ///
-    /// `P` is the registered protocol, and the sock is in a socket whose release detaches it.
-    pub(super) unsafe fn attach<P: Protocol>(sock: &Sock, state: Arc<P>, accepted: bool) -> Result {
+    /// `P` is the registered protocol, and the sock isn't moved or detached during `'a`.
+    pub(super) unsafe fn state<'a, P>(sock: &Sock) -> Option<&'a Arc<P>> {
+        // SAFETY: The sock stays in its socket, and so keeps its attachment, for `'a`.
+        unsafe { Self::typed(Self::of(sock)) }
+    }
+
+    /// Gives the socket `state`, unless it has one.
+    ///
+    /// # Safety
+    ///
+    /// `sock` uses the wait queue of `socket`, and `detach` is called before that is freed.
+    pub(super) unsafe fn attach<P: Protocol>(
+        _: Registered<P>,
+        socket: *mut raw::socket,
+        sock: &Sock,
+        state: Arc<P>,
+        accepted: bool,
+    ) -> Result {
         let attachment = Self {
             watch: Opaque::zeroed(),
             watched: Atomic::new(ptr::null_mut()),
             accepted: Atomic::new(accepted),
+            is_setting_option: Atomic::new(false),
+            sock: sock.into(),
             lower: Atomic::new(ptr::null_mut()),
-            offers_smc: Atomic::new(false),
             syn_ack_reader: SynAckReader::new(),
-            free: |attachment| {
-                // SAFETY: Called once, by `detach`, on the box leaked below.
-                drop(unsafe { KBox::from_raw(attachment.cast::<Typed<P>>()) });
-            },
+            free: Typed::<P>::free,
         };
-        let typed = KBox::new(
-            Typed {
-                attachment,
-                state: state.clone(),
-            },
-            GFP_KERNEL_ACCOUNT,
-        )?;
-        // SAFETY: The entry is the first field of the `Typed<P>` that `woken::<P>` expects. The
-        // lock orders those who would set the field.
-        let is_first = sock.locked(|| unsafe {
-            let is_first = raw::rs_sock_user_data(sock.as_raw()) == 0;
-            if is_first {
-                raw::rs_init_watch(typed.attachment.watch.get(), Some(woken::<P>));
-                raw::rs_sock_set_user_data(
-                    sock.as_raw(),
-                    KBox::into_raw(typed) as usize | raw::RS_USER_DATA_NOCOPY,
-                );
-            }
-            is_first
+        let typed = Typed {
+            attachment,
+            state: state.clone(),
+        };
+        let new = KBox::into_raw(KBox::new(typed, GFP_KERNEL_ACCOUNT)?).cast::<Self>();
+        // SAFETY: The entry is unshared, and starts the `Typed<P>` that `woken::<P>` expects.
+        unsafe { raw::rs_init_waitqueue_func_entry((*new).watch.get(), Some(watch::woken::<P>)) };
+        // SAFETY: The socket outlives this call.
+        let slot = unsafe { slot(socket) };
+        // The lock keeps a call that began earlier from attaching to a socket that was given back.
+        let is_taken = sock.with_callbacks_write_locked(|| {
+            // SAFETY: The socket is valid, and the kernel writes this aligned pointer whole.
+            let ops = unsafe { (&raw const (*socket).ops).read_volatile() };
+            let is_ours =
+                ops.is_null() || are_tcp_variants(ops) || multipath::original_of(ops).is_some();
+            is_ours && slot.cmpxchg(ptr::null_mut(), new, Full).is_ok()
         });
-        if is_first {
-            P::attached(&state, accepted);
+        if !is_taken {
+            // SAFETY: The socket hasn't taken the box, so nobody else has seen it.
+            unsafe { Typed::<P>::free(new) };
+            return Ok(());
         }
+        P::attached(&state, accepted);
         Ok(())
     }
 
-    /// Removes every pointer to this module from the sock.
+    /// Removes every pointer to this module from the socket and its sock. Sleeps.
     ///
     /// # Safety
     ///
-    /// No call on the sock's socket is in progress, or will be made.
-    pub(super) unsafe fn detach(sock: &Sock) {
-        let (sk, attachment) = (sock.as_raw(), Self::of(sock));
-        if attachment.is_null() {
+    /// `socket` is valid, and no call on it is in progress or will be made.
+    pub(super) unsafe fn detach(socket: *mut raw::socket) {
+        // SAFETY: The socket outlives this call.
+        let slot = unsafe { slot(socket) };
+        let this = slot.load(Acquire);
+        // SAFETY: Only this function frees an attachment that a socket has taken.
+        let Some(attachment) = (unsafe { this.as_ref() }) else {
             return;
-        }
-        // SAFETY: Each remaining user of the attachment holds the wait queue's lock, the sock's or
-        // the callback lock, and each of them is taken here before it is freed.
-        unsafe {
-            sock.locked(|| {
-                (*attachment).stand_down(sock);
-                raw::rs_callbacks_write_lock(sk);
-                raw::rs_sock_set_user_data(sk, 0);
-                raw::rs_callbacks_write_unlock(sk);
-            });
-            ((*attachment).free)(attachment);
-        }
+        };
+        attachment.sock.locked(|| {
+            // SAFETY: The sock is locked.
+            unsafe { attachment.unwatch() };
+            let unset = || slot.store(ptr::null_mut(), Relaxed);
+            attachment.sock.with_callbacks_write_locked(unset);
+        });
+        // SAFETY: Each remaining user of the attachment held the wait queue's lock, the sock's lock
+        // or the callback lock. All three have been taken since, and nothing points to it now.
+        unsafe { Self::free(this) };
     }
 
-    /// Moves the watch, and returns whether it was on a queue.
+    /// Removes every pointer to this module from a socket that is in use, if `restore_ops` replaces
+    /// its operations. Returns the attachment, which calls in progress may still use. Sleeps.
     ///
     /// # Safety
     ///
-    /// The sock is locked, and `to` is null or its socket.
-    unsafe fn move_watch(&self, to: *mut raw::socket) -> bool {
-        let from = self.watched.xchg(to, Relaxed);
-        // SAFETY: By the invariant the entry is on `from` alone. A socket outlives its watch.
-        unsafe {
-            if !from.is_null() && from != to {
-                raw::remove_wait_queue(raw::rs_socket_waiters(from), self.watch.get());
-            }
-            if !to.is_null() && from != to {
-                raw::add_wait_queue_priority(raw::rs_socket_waiters(to), self.watch.get());
-            }
-        }
-        !from.is_null()
-    }
-
-    /// # Safety
-    ///
-    /// The sock is locked, and has just been grafted onto `socket`.
-    pub(super) unsafe fn accept(&self, socket: *mut raw::socket) {
-        self.accepted.store(true, Relaxed);
-        if !self.watched.load(Relaxed).is_null() {
-            // SAFETY: The caller's promise.
-            unsafe { self.move_watch(socket) };
-        }
+    /// `socket` is the holder of `sock`, and isn't released during the call.
+    pub(super) unsafe fn unset(
+        sock: &Sock,
+        socket: *mut raw::socket,
+        restore_ops: fn(&Socket) -> bool,
+    ) -> Option<*mut Self> {
+        let unset = |attachment: &Self| {
+            // SAFETY: `with_attachment` holds the sock's lock.
+            unsafe { attachment.unwatch() };
+            // SAFETY: A socket with an attachment is ours, and this one outlives the call.
+            let (slot, socket) = unsafe { (slot(socket), Socket::from_raw(socket)) };
+            sock.with_callbacks_write_locked(|| {
+                restore_ops(socket).then(|| slot.xchg(ptr::null_mut(), Full))
+            })
+        };
+        sock.with_attachment(unset).flatten()
     }
 
     /// # Safety
     ///
-    /// `sock` is this attachment's, and is locked.
-    unsafe fn stand_down(&self, sock: &Sock) {
-        // SAFETY: The caller's promise; only our own tables are replaced, by TCP's.
-        unsafe {
-            if self.move_watch(ptr::null_mut()) {
-                if raw::rs_sock_proto(sock.as_raw()) == tables(sock.is_ipv6()).proto.get() {
-                    raw::rs_sock_set_proto(sock.as_raw(), tcp_proto(sock.is_ipv6()));
-                }
-                ungate(sock);
-                self.syn_ack_reader.remove(sock.as_raw());
+    /// Nothing points to the attachment, and nothing uses it any more.
+    pub(super) unsafe fn free(this: *mut Self) {
+        // SAFETY: The attachment is still valid.
+        let free = unsafe { (*this).free };
+        // SAFETY: By the invariant the attachment starts the `Typed<P>` that `free` is for.
+        unsafe { free(this) };
+    }
+
+    /// Moves the attachment of `from`, if it has one, to `to`, while `graft` moves the sock.
+    ///
+    /// # Safety
+    ///
+    /// Both sockets are valid, and the sock of `from` is locked. `to` has no attachment, and our
+    /// operations will release it.
+    pub(super) unsafe fn accept(
+        from: *mut raw::socket,
+        to: *mut raw::socket,
+        graft: impl FnOnce(),
+    ) {
+        // SAFETY: Both sockets outlive this call.
+        let (old_slot, new_slot) = unsafe { (slot(from), slot(to)) };
+        // Both point to the attachment during the graft, so that the sock always finds it.
+        let attachment = old_slot.load(Acquire);
+        new_slot.store(attachment, Relaxed);
+        graft();
+        old_slot.store(ptr::null_mut(), Relaxed);
+        // SAFETY: The sock is locked, and `detach` takes that lock before it frees.
+        if let Some(attachment) = unsafe { attachment.as_ref() } {
+            attachment.accepted.store(true, Relaxed);
+            if attachment.is_watching() {
+                // SAFETY: The sock is locked, and now uses the wait queue of `to`.
+                unsafe { attachment.move_watch(to) };
+                // SAFETY: The socket is valid, and has a TCP sock whose options we pass on.
+                unsafe { raw::rs_socket_take_all_options(to, true) };
             }
         }
     }
 }
 
 impl Sock {
-    pub(super) fn with_attachment(&self, work: impl FnOnce(&Attachment)) {
+    /// Runs `work` on the sock's attachment, if it has one, under the sock's lock. Sleeps.
+    pub(super) fn with_attachment<R>(&self, work: impl FnOnce(&Attachment) -> R) -> Option<R> {
         // SAFETY: The attachment is freed only after it has been unset under this lock.
-        self.locked(|| unsafe { Attachment::of(self).as_ref() }.map(work));
-    }
-
-    /// Watches a connection, takes over the calls that bypass a socket's operations, and runs
-    /// `also` under the same hold of the sock's lock. Sleeps.
-    pub fn watch_connection(&self, also: impl FnOnce()) {
-        let sk = self.as_raw();
-        // SAFETY: The sock is locked. Our protocol is TCP's, but for functions that defer to it.
-        self.with_attachment(|attachment| unsafe {
-            attachment.move_watch(raw::rs_sock_socket(sk));
-            if raw::rs_sock_proto(sk) == tcp_proto(self.is_ipv6()) {
-                raw::rs_sock_set_proto(sk, tables(self.is_ipv6()).proto.get());
-            }
-            also();
-        });
-    }
-
-    /// Watches a socket that is about to listen, and counts held children in its backlog. Sleeps.
-    pub fn watch_listener(&self) {
-        let (sk, tables) = (self.as_raw(), tables(self.is_ipv6()));
-        // SAFETY: The sock is locked. The gated functions are TCP's, behind one more check.
-        self.with_attachment(|attachment| unsafe {
-            attachment.move_watch(raw::rs_sock_socket(sk));
-            if raw::rs_tcp_family_ops(sk) == tables.ungated.load(Relaxed) {
-                raw::rs_tcp_set_family_ops(sk, tables.gated.get());
-                if !smc_option::is_ours() {
-                    raw::rs_tcp_set_congestion_check(sk, *tables.congested.get());
-                }
-            }
-        });
-    }
-
-    /// Leaves the sock to TCP. Sleeps.
-    pub fn unwatch(&self) {
-        // SAFETY: The sock is locked.
-        self.with_attachment(|attachment| unsafe { attachment.stand_down(self) });
+        self.locked(|| unsafe { Attachment::of(self).as_ref() }.map(work))
     }
 }
 
-/// # Safety
-///
-/// The sock is locked.
-unsafe fn ungate(sock: &Sock) {
-    let tables = tables(sock.is_ipv6());
-    // SAFETY: Puts back what `watch_listener` replaced. The check goes first, so that no child
-    // that has it is made past the gate.
-    unsafe {
-        raw::rs_tcp_set_congestion_check(sock.as_raw(), None);
-        if raw::rs_tcp_family_ops(sock.as_raw()) == tables.gated.get() {
-            raw::rs_tcp_set_family_ops(sock.as_raw(), tables.ungated.load(Relaxed));
-        }
-    }
-}
-
-/// # Safety
-///
-/// `entry` is the watch of a `Typed<P>`, and its queue is locked.
-unsafe extern "C" fn woken<P: Protocol>(
-    entry: *mut raw::wait_queue_entry,
-    mode: c_uint,
-    _: c_int,
-    _: *mut c_void,
-) -> c_int {
-    // SAFETY: The caller's promise; `detach` takes the queue's lock before it frees.
-    let typed = unsafe { &*entry.cast::<Typed<P>>() };
-    let by = if mode == raw::TASK_INTERRUPTIBLE {
-        Waker::Tcp
-    } else {
-        Waker::Stream
-    };
-    let unasked = by == Waker::Stream && typed.attachment.accepted.load(Relaxed);
-    // A negative result ends the walk of the queue.
-    if unasked || P::woken(&typed.state, by) {
-        0
-    } else {
-        -1
-    }
-}
-
-/// Asks the listener's state, if it has one.
+/// Runs `work` on the sock's state under the callback lock. Returns the default if it has no state.
 ///
 /// # Safety
 ///
-/// `sk` is a TCP listener, and `P` the registered protocol.
-unsafe fn ask<P: Protocol, R: Default>(sk: *const raw::sock, question: fn(&Typed<P>) -> R) -> R {
-    // SAFETY: The caller's promise; `detach` takes the callback lock before it frees.
-    unsafe {
-        raw::rs_callbacks_read_lock(sk);
-        let answer = Attachment::of(Sock::from_raw(sk))
-            .cast::<Typed<P>>()
-            .as_ref()
-            .map(question);
-        raw::rs_callbacks_read_unlock(sk);
-        answer.unwrap_or_default()
-    }
-}
-
-/// # Safety
-///
-/// As for `ask`.
-pub(super) unsafe extern "C" fn congested<P: Protocol>(sk: *const raw::sock) -> bool {
-    // SAFETY: The caller's promise.
-    unsafe { ask::<P, _>(sk, |typed| typed.state.is_congested()) }
-}
-
-/// Whether the listener has more children than `backlogs` times its backlog.
-///
-/// # Safety
-///
-/// `sk` is a TCP listener, and `P` the registered protocol.
-unsafe fn overflows<P: Protocol>(sk: *const raw::sock, backlogs: u32) -> bool {
-    // SAFETY: The caller's promise.
-    unsafe {
-        let (sock, held) = (
-            Sock::from_raw(sk),
-            ask::<P, _>(sk, |typed| typed.state.held_children()),
-        );
-        let full =
-            held.saturating_add(sock.queued_children()) > sock.backlog().saturating_mul(backlogs);
-        if full {
-            raw::rs_tcp_count_overflow(sk);
-        }
-        full
-    }
-}
-
-/// # Safety
-///
-/// As for TCP's `conn_request`, on a listener of the family `IPV6`.
-pub(super) unsafe extern "C" fn gated_request<P: Protocol, const IPV6: bool>(
-    sk: *mut raw::sock,
-    skb: *mut raw::sk_buff,
-) -> c_int {
-    // SAFETY: The caller's promise; a gate is only installed once `ungated` is known.
-    unsafe {
-        match (*tables(IPV6).ungated.load(Relaxed)).conn_request {
-            Some(request) if !overflows::<P>(sk, 1) => {
-                let accepts = || {
-                    ask::<P, _>(sk, |typed| {
-                        typed.attachment.offers_smc.load(Relaxed) && !typed.state.is_congested()
-                    })
-                };
-                smc_option::server::answer_syn(skb, accepts, || request(sk, skb))
-            }
-            _ => 0,
-        }
-    }
-}
-
-/// A client whose SYN was answered is already waiting for our CLC reply, against a time limit, so
-/// this gate is wider than the first.
-///
-/// # Safety
-///
-/// As for TCP's `syn_recv_sock`, on a listener of the family `IPV6`.
-pub(super) unsafe extern "C" fn gated_child<P: Protocol, const IPV6: bool>(
+/// `sk` is a full TCP sock, and `P` is the registered protocol.
+pub(super) unsafe fn with_state<P: Protocol, R: Default>(
     sk: *const raw::sock,
-    skb: *mut raw::sk_buff,
-    request: *mut raw::request_sock,
-    route: *mut raw::dst_entry,
-    unhash: *mut raw::request_sock,
-    owned: *mut bool,
-    init: Option<unsafe extern "C" fn(*mut raw::sock, *const raw::sock)>,
-) -> *mut raw::sock {
-    // SAFETY: As above. The callee owns `route`, and returns a child locked.
-    unsafe {
-        match (*tables(IPV6).ungated.load(Relaxed)).syn_recv_sock {
-            Some(make_child) if !overflows::<P>(sk, 2) => {
-                let child = make_child(sk, skb, request, route, unhash, owned, init);
-                if !child.is_null() {
-                    ungate(Sock::from_raw(child));
-                    smc_option::server::pass_to_child(request, child);
-                }
-                child
-            }
-            _ => {
-                raw::rs_route_put(route);
-                ptr::null_mut()
-            }
-        }
-    }
+    work: impl FnOnce(&Arc<P>) -> R,
+) -> R {
+    // SAFETY: `sk` is a full TCP sock, and the reference ends with this call.
+    let sock = unsafe { Sock::from_raw(sk) };
+    // SAFETY: A sock is moved or detached only under the callback lock.
+    sock.with_callbacks_read_locked(|| unsafe { Attachment::state(sock) }.map(work))
+        .unwrap_or_default()
 }

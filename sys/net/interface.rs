@@ -1,112 +1,199 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Network interfaces, such as the one that a connection's address belongs to.
+//! Network interfaces, how they are stacked, and the routes through them.
+
+mod policy;
+mod route;
+
+pub use policy::{PolicyEvents, PolicyWatch};
+pub use route::{Hop, Route};
 
 use super::{Net, Sock};
-use crate::{
-    sys::{self, adapter, raw},
-    wire::Mac,
-};
-use core::{
-    net::{Ipv4Addr, Ipv6Addr},
-    ptr::NonNull,
-};
-use kernel::{error::from_err_ptr, prelude::*, sync::rcu};
+use crate::sys::{self, adapter, raw};
+use core::net::Ipv6Addr;
+use kernel::sync::rcu;
 
-/// Holds up the interface's removal, so keep it briefly.
+/// The greatest depth to which the kernel stacks interfaces.
+const MAX_NESTING: u32 = 8;
+
+/// A reference to a `struct net_device`. It delays the interface's removal, so keep it briefly.
 ///
 /// # Invariants
 ///
 /// It holds a reference on the device.
 pub struct Interface(*mut raw::net_device);
 
-/// Padded with zeros.
+/// An interface's name, padded with zeros.
 pub type InterfaceName = [u8; 16];
 
-/// Has the alignment of an `in6_addr`.
+/// An IPv6 address with the alignment of an `in6_addr`.
 #[repr(C, align(4))]
 struct Address([u8; 16]);
 
-fn network_order(address: Ipv4Addr) -> u32 {
-    u32::from_ne_bytes(address.octets())
+impl Address {
+    fn as_raw(&self) -> *const raw::in6_addr {
+        core::ptr::from_ref(self).cast()
+    }
+}
+
+/// Calls a helper that only reads an interface's device, and needs RCU for that.
+macro_rules! read_under_rcu {
+    ($interface:expr, $helper:ident) => {{
+        let Interface(dev) = *$interface;
+        let _rcu = rcu::read_lock();
+        // SAFETY: The device is held, and the helper only reads it, under RCU.
+        unsafe { raw::$helper(dev) }
+    }};
 }
 
 impl Interface {
-    /// The owner of the sock's local address. `None` if its packets go through a tunnel, which
-    /// another transport would bypass.
-    pub fn of(sock: &Sock) -> Option<Self> {
-        let (sk, address) = (sock.as_raw(), sock.local_address());
-        let _rcu = rcu::read_lock();
-        // SAFETY: Devices that are found under RCU stay valid under it.
-        unsafe {
-            let routed = raw::rs_dev_of_route(sk);
-            let owner = match address.to_ipv4_mapped() {
-                Some(ipv4) => raw::rs_dev_with_ipv4(sk, network_order(ipv4)),
-                None => raw::rs_dev_with_ipv6(
-                    sk,
-                    core::ptr::from_ref(&Address(address.octets())).cast(),
-                ),
-            };
-            if !routed.is_null() && raw::rs_dev_is_tunnel(routed) {
-                return None;
-            }
-            Self::hold(owner)
+    /// Returns the interface that has the sock's local address, if that is in the sock's VRF.
+    pub fn with_address_of(sock: &Sock) -> Option<Self> {
+        let address = sock.local_address();
+        let bound = Self::bound_to(sock);
+        let vrf = bound.as_ref().map_or(0, Self::vrf);
+        if let Some(bound) = bound.filter(|bound| bound.has_address(address)) {
+            return Some(bound);
         }
+        let _rcu = rcu::read_lock();
+        let found = if let Some(ipv4) = address.to_ipv4_mapped() {
+            // SAFETY: The sock is valid, and the lookup is under RCU.
+            unsafe { raw::rs_ip_dev_find(sock.as_raw(), u32::from_ne_bytes(ipv4.octets())) }
+        } else {
+            // SAFETY: The sock and the address are valid, and the lookup is under RCU.
+            unsafe { raw::rs_ipv6_dev_find(sock.as_raw(), Address(address.octets()).as_raw()) }
+        };
+        // SAFETY: A device that is found under RCU stays valid under it.
+        unsafe { Self::hold(found) }.filter(|owner| owner.vrf() == vrf)
     }
 
+    /// The interface or VRF that the sock is bound to.
+    pub fn bound_to(sock: &Sock) -> Option<Self> {
+        let _rcu = rcu::read_lock();
+        // SAFETY: A device that is found under RCU stays valid under it.
+        unsafe { Self::hold(raw::rs_dev_bound_to(sock.as_raw())) }
+    }
+
+    /// Looks up an interface by its name.
     pub fn named(net: &Net, name: &InterfaceName) -> Option<Self> {
-        let (name, _rcu): (InterfaceName, _) = (sys::padded(name), rcu::read_lock());
-        // SAFETY: `padded` ends the name, and a device that is found under RCU stays valid under it.
+        let name: InterfaceName = sys::padded(name);
+        let _rcu = rcu::read_lock();
+        // SAFETY: `padded` terminates the name, and a device that is found under RCU stays valid
+        // under it.
         unsafe { Self::hold(raw::dev_get_by_name_rcu(net.as_raw(), name.as_ptr())) }
     }
 
+    /// Takes a reference on a device.
+    ///
     /// # Safety
     ///
     /// `dev` is null or valid.
     pub(in crate::sys) unsafe fn hold(dev: *mut raw::net_device) -> Option<Self> {
-        (!dev.is_null()).then(|| {
-            // SAFETY: The caller's promise.
-            unsafe { raw::rs_dev_hold(dev) };
-            Self(dev)
-        })
-    }
-
-    /// The device at the bottom of its stack: a VLAN's parent, or the first member of a bond.
-    pub fn base(&self) -> Self {
-        let (mut base, _rcu) = (self.0, rcu::read_lock());
-        // SAFETY: The device is held, and those that are found under RCU stay valid under it.
-        unsafe {
-            while let Some(lower) = NonNull::new(raw::rs_dev_first_lower(base)) {
-                base = lower.as_ptr();
-            }
-            raw::rs_dev_hold(base);
+        if dev.is_null() {
+            return None;
         }
-        Self(base)
+        // SAFETY: The device isn't null, so it is valid.
+        unsafe { raw::rs_dev_hold(dev) };
+        Some(Self(dev))
     }
 
-    /// Runs `work`, which must not sleep, on the namespace that it is in.
+    /// Returns the `n`th of the interfaces directly below this one.
+    fn lower(&self, n: u32) -> Option<Self> {
+        let _rcu = rcu::read_lock();
+        // SAFETY: The device is held, and one that is found under RCU stays valid under it.
+        unsafe { Self::hold(raw::rs_dev_nth_lower(self.0, n)) }
+    }
+
+    /// Returns the device at the bottom of the stack, such as a VLAN's parent or a bond's first
+    /// member.
+    pub fn base(&self) -> Self {
+        let mut base = self.clone();
+        while let Some(lower) = base.lower(0) {
+            base = lower;
+        }
+        base
+    }
+
+    /// Returns whether each frame that this interface sends reaches one for which `is_exit` holds,
+    /// changed by one VLAN tag at most. Only bonds, bridges, macvlans and VLANs are known to pass
+    /// frames on in that way.
+    pub fn leads_only_to(&self, is_exit: &dyn Fn(&Self) -> bool) -> bool {
+        self.leads_down(is_exit, true, MAX_NESTING)
+    }
+
+    fn leads_down(&self, is_exit: &dyn Fn(&Self) -> bool, may_tag: bool, levels: u32) -> bool {
+        if is_exit(self) {
+            return true;
+        }
+        // SAFETY: The device is held.
+        let tags = unsafe { raw::rs_dev_is_8021q(self.0) };
+        // SAFETY: The device is held.
+        let switches = unsafe { raw::rs_dev_is_switch(self.0) };
+        let passes_frames_on = switches || (tags && may_tag);
+        let Some(levels) = levels.checked_sub(1).filter(|_| passes_frames_on) else {
+            return false;
+        };
+        let mut count = 0u32;
+        while let Some(lower) = self.lower(count) {
+            if !lower.leads_down(is_exit, may_tag && !tags, levels) {
+                return false;
+            }
+            count = count.saturating_add(1);
+        }
+        count != 0
+    }
+
+    /// Returns the index of the VRF that the interface is or belongs to, or 0.
+    pub fn vrf(&self) -> u32 {
+        read_under_rcu!(self, rs_dev_vrf)
+    }
+
+    /// Returns whether both interfaces are hardware, and in the same bond or team.
+    pub fn is_bonded_with(&self, other: &Self) -> bool {
+        let bond = read_under_rcu!(self, rs_dev_bond);
+        bond != 0
+            && bond == read_under_rcu!(other, rs_dev_bond)
+            && self.is_adapter()
+            && other.is_adapter()
+    }
+
+    /// Returns whether the interface is hardware, and not a virtual device.
+    pub fn is_adapter(&self) -> bool {
+        read_under_rcu!(self, rs_dev_is_adapter)
+    }
+
+    /// Returns whether both interfaces have the same `ip link` type, or are both hardware.
+    pub fn is_like(&self, other: &Self) -> bool {
+        // SAFETY: Both devices are held.
+        unsafe { raw::rs_dev_is_like(self.0, other.0) }
+    }
+
+    /// Returns whether tc, BPF or nftables sees outgoing frames, and so could redirect them.
+    pub fn has_egress_filter(&self) -> bool {
+        read_under_rcu!(self, rs_dev_has_egress_filter)
+    }
+
+    /// Runs `work`, which must not sleep, on the interface's namespace.
     pub fn with_net<R>(&self, work: impl FnOnce(&Net) -> R) -> R {
         let _rcu = rcu::read_lock();
         // SAFETY: The device is held, and a namespace that it leaves outlasts this section.
         work(unsafe { Net::from_raw(raw::rs_dev_net(self.0)) })
     }
 
-    /// Never 0.
+    /// Returns the interface's index, which is never 0.
     pub fn index(&self) -> u32 {
         // SAFETY: The device is held.
         unsafe { raw::rs_dev_index(self.0) }
     }
 
     pub fn name(&self) -> InterfaceName {
-        // SAFETY: The device is held, and its name is an array of this size. A concurrent rename
-        // only mixes two names.
-        sys::padded(&unsafe {
-            raw::rs_dev_name(self.0)
-                .cast::<InterfaceName>()
-                .read_volatile()
-        })
+        // SAFETY: The device is held.
+        let name = unsafe { raw::rs_dev_name(self.0) }.cast::<InterfaceName>();
+        // SAFETY: The name is an array of this size. A concurrent rename only mixes two names.
+        sys::padded(&unsafe { name.read_volatile() })
     }
 
+    /// Returns the PNET ID that the firmware has given the interface's port, if any.
     pub fn firmware_pnet_id(&self) -> Option<[u8; 16]> {
         // SAFETY: The device is held, and keeps its parent.
         unsafe { adapter::firmware_pnet_id(raw::rs_dev_parent(self.0), raw::rs_dev_port(self.0)) }
@@ -116,13 +203,23 @@ impl Interface {
         self.0
     }
 
-    /// Its VLAN, or 0.
+    /// Returns the VLAN ID of the interface or of one below it, or 0.
     pub fn vlan(&self) -> u16 {
-        // SAFETY: The device is held.
-        unsafe { raw::rs_dev_vlan(self.0) }
+        let mut interface = self.clone();
+        loop {
+            match (read_under_rcu!(&interface, rs_dev_vlan), interface.lower(0)) {
+                (0, Some(lower)) => interface = lower,
+                (vlan, _) => return vlan,
+            }
+        }
     }
 
-    /// Its addresses of one family, with their prefix lengths. IPv4 addresses come mapped.
+    pub fn has_address(&self, address: Ipv6Addr) -> bool {
+        let ipv6 = address.to_ipv4_mapped().is_none();
+        self.addresses(ipv6).any(|(own, _)| own == address)
+    }
+
+    /// Returns the addresses of one family with their prefix lengths. IPv4 addresses are mapped.
     pub fn addresses(&self, ipv6: bool) -> impl Iterator<Item = (Ipv6Addr, u8)> + '_ {
         let nth = if ipv6 {
             raw::rs_dev_nth_ipv6
@@ -137,34 +234,25 @@ impl Interface {
                 .then(|| (address.0.into(), len))
         })
     }
+}
 
-    /// The router between the two, or `None` if they are neighbours. `EAGAIN` means that its address
-    /// has only now been asked for.
-    pub fn gateway(&self, from: Ipv4Addr, to: Ipv4Addr) -> Result<Option<Mac>> {
-        let mut address = [0; raw::RS_MAX_ADDR_LEN];
-        // SAFETY: The device is held, the route is put once, and `address` has the length needed.
-        let (routed, known) = unsafe {
-            let route = from_err_ptr(raw::rs_route(
-                self.0,
-                network_order(from),
-                network_order(to),
-            ))?;
-            let routed = raw::rs_route_has_gateway(route);
-            let known =
-                routed && raw::rs_route_next_hop(route, network_order(to), address.as_mut_ptr());
-            raw::rs_route_put(route);
-            (routed, known)
-        };
-        if routed && !known {
-            return Err(EAGAIN);
-        }
-        Ok(address.first_chunk().copied().filter(|_| routed))
+impl Clone for Interface {
+    fn clone(&self) -> Self {
+        // SAFETY: The device is held.
+        unsafe { raw::rs_dev_hold(self.0) };
+        Self(self.0)
+    }
+}
+
+impl PartialEq for Interface {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
     }
 }
 
 impl Drop for Interface {
     fn drop(&mut self) {
-        // SAFETY: Gives up the invariant's reference.
+        // SAFETY: By the invariant we hold a reference.
         unsafe { raw::rs_dev_put(self.0) };
     }
 }

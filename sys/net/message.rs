@@ -4,9 +4,14 @@
 
 use super::Sock;
 use crate::sys::{errno::ENOBUFS, raw, Pages};
-use core::marker::PhantomData;
+use core::{
+    marker::PhantomData,
+    ptr::{self, NonNull},
+};
 use kernel::{error::to_result, prelude::*};
 
+/// What the two directions have in common.
+///
 /// # Invariants
 ///
 /// `header` is ours alone for `'a`, and `iter` is its iterator.
@@ -14,8 +19,11 @@ struct Buffers<'a> {
     header: *mut raw::msghdr,
     iter: *mut raw::iov_iter,
     flags: u32,
-    /// The iterator's count.
+    /// The number of bytes that the iterator had at first.
+    room: u32,
+    /// The number of bytes that the iterator has left.
     left: u32,
+    /// The length of the last copy, which `take_back` may revert.
     last_copy: usize,
     borrows: PhantomData<&'a mut ()>,
 }
@@ -26,13 +34,14 @@ impl Buffers<'_> {
     /// `header` is valid, and not used by anything else, for the lifetime.
     #[inline]
     unsafe fn new(header: *mut raw::msghdr, flags: u32) -> Self {
-        // SAFETY: The caller's promise.
-        let (iter, left) = unsafe { (raw::rs_msg_iter(header), raw::rs_msg_left(header)) };
+        // SAFETY: The header is valid, and both helpers only look at its iterator.
+        let (iter, left) = unsafe { (raw::rs_msg_iter(header), raw::rs_msg_data_left(header)) };
         let left = u32::try_from(left).unwrap_or(u32::MAX);
         Self {
             header,
             iter,
             flags,
+            room: left,
             left,
             last_copy: 0,
             borrows: PhantomData,
@@ -63,27 +72,29 @@ impl Buffers<'_> {
             return Err(EFAULT);
         }
 
-        (self.last_copy, self.left) = (done, self.left.saturating_sub(done as u32));
+        self.last_copy = done;
+        self.left = self.left.saturating_sub(done as u32);
         Ok(())
     }
 }
 
-/// Runs a copy that may be under a spinlock: where it would wait for a page, it fails.
+/// Runs a copy that may be under a spinlock, so that it fails where it would wait for a page.
 #[inline(always)]
 fn without_faults(copy: impl FnOnce() -> Result) -> bool {
-    // SAFETY: Only counts in the current task, and is undone below.
+    // SAFETY: This only increments a counter in the current task.
     unsafe { raw::rs_pagefault_disable() };
     let copied = copy().is_ok();
-    // SAFETY: Undoes the above.
+    // SAFETY: The counter was incremented above.
     unsafe { raw::rs_pagefault_enable() };
     copied
 }
 
+/// Defines a method for each `MSG_` flag, and `left`.
 macro_rules! flags {
     ($($name:ident = $flag:ident),*) => {
         $(#[inline] pub fn $name(&self) -> bool { self.0.flags & raw::$flag != 0 })*
 
-        /// The bytes not yet copied.
+        /// Returns how many bytes of the buffers have yet to be copied.
         #[inline]
         pub fn left(&self) -> u32 {
             self.0.left
@@ -91,6 +102,7 @@ macro_rules! flags {
     };
 }
 
+/// The buffers and flags of a send call.
 pub struct Outgoing<'a>(Buffers<'a>);
 
 impl Outgoing<'_> {
@@ -99,8 +111,10 @@ impl Outgoing<'_> {
     /// `header` is that of a send call, which lasts for the lifetime.
     #[inline]
     pub(super) unsafe fn new(header: *mut raw::msghdr) -> Self {
-        // SAFETY: The caller's promise.
-        unsafe { Self(Buffers::new(header, *raw::rs_msg_flags(header))) }
+        // SAFETY: The header is valid.
+        let flags = unsafe { *raw::rs_msg_flags(header) };
+        // SAFETY: The header belongs to the call, so nothing else uses it.
+        Self(unsafe { Buffers::new(header, flags) })
     }
 
     flags!(
@@ -110,6 +124,8 @@ impl Outgoing<'_> {
         fast_open = MSG_FASTOPEN
     );
 
+    /// Copies the next bytes to the two `(offset, len)` pieces of `pages`, or copies nothing. May
+    /// sleep on a page fault.
     #[inline(always)]
     pub fn copy_to(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> Result {
         // SAFETY: `copy` passes a checked range of the pages, and the message's iterator.
@@ -118,7 +134,7 @@ impl Outgoing<'_> {
         })
     }
 
-    /// The same without sleeping. Returns whether it copied.
+    /// Does what `copy_to` does, but fails instead of sleeping. Returns whether it copied.
     #[inline(always)]
     pub fn try_copy_to(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> bool {
         without_faults(
@@ -127,11 +143,11 @@ impl Outgoing<'_> {
         )
     }
 
-    /// Whether it has nothing but bytes, and perhaps `MSG_MORE`.
+    /// Returns whether the call has only bytes to send, with no control message or special flag.
     #[inline]
     pub fn is_plain(&self) -> bool {
         const SPECIAL: u32 = raw::MSG_OOB | raw::MSG_FASTOPEN | raw::MSG_ZEROCOPY;
-        // SAFETY: The header is ours.
+        // SAFETY: By the invariant the header is valid, and only we use it.
         self.0.flags & SPECIAL == 0 && !unsafe { raw::rs_msg_has_control(self.0.header) }
     }
 
@@ -143,53 +159,67 @@ impl Outgoing<'_> {
         unsafe { raw::iov_iter_revert(self.0.iter, len) };
     }
 
-    /// Runs `send` with what TCP does around a send: checking control messages, a notice for
-    /// `MSG_ZEROCOPY`, and turning `EPIPE` into the pending error or SIGPIPE.
+    /// Runs `send` with what TCP does around a send: it checks control messages, queues the
+    /// notification for `MSG_ZEROCOPY`, and turns `EPIPE` into the pending error or SIGPIPE.
     pub fn send_as_tcp(
         &mut self,
         sock: &Sock,
         send: impl FnOnce(&mut Self) -> Result<usize>,
     ) -> Result<usize> {
         let (sk, header, flags) = (sock.as_raw(), self.0.header, self.0.flags);
-        // SAFETY: The header and the sock are valid. A notice is made under the sock's lock, and
-        // its one reference is given up once.
-        unsafe {
-            to_result(raw::rs_msg_check_control(sk, header))?;
-            let mut notice = core::ptr::null_mut();
-            if flags & raw::MSG_ZEROCOPY != 0
-                && self.left() != 0
-                && raw::rs_msg_wants_notice(sk, header)
-            {
-                notice = sock
-                    .locked(|| raw::msg_zerocopy_realloc(sk, self.left() as usize, notice, false));
-                if notice.is_null() {
-                    return Err(ENOBUFS);
-                }
-                raw::rs_notice_mark_copied(notice);
+        // SAFETY: The sock and the header are valid, and the helper changes neither.
+        to_result(unsafe { raw::rs_sock_cmsg_send(sk, header) })?;
+        let notice = self.zerocopy_notice(sock)?;
+        let result = send(self);
+        if let Some(notice) = notice {
+            if result.is_ok() {
+                // SAFETY: The notice's one reference is ours, and is given up here.
+                unsafe { raw::rs_net_zcopy_put(notice.as_ptr()) };
+            } else {
+                // SAFETY: The notice's one reference is ours, and is given up here.
+                unsafe { raw::rs_net_zcopy_put_abort(notice.as_ptr()) };
             }
-            let result = send(self);
-            match result {
-                _ if notice.is_null() => {}
-                Ok(_) => raw::rs_notice_send(notice),
-                Err(_) => raw::rs_notice_abort(notice),
-            }
-            result.map_err(|error| {
-                Error::from_errno(raw::sk_stream_error(sk, flags as c_int, error.to_errno()))
-            })
         }
+        result.map_err(|error| {
+            // SAFETY: The function takes the sock's error atomically, and signals the current task.
+            Error::from_errno(unsafe { raw::sk_stream_error(sk, flags as c_int, error.to_errno()) })
+        })
+    }
+
+    /// Allocates the notification that `MSG_ZEROCOPY` asks for, marked to say that the bytes were
+    /// copied. The caller owns its one reference.
+    #[inline(always)]
+    fn zerocopy_notice(&self, sock: &Sock) -> Result<Option<NonNull<raw::ubuf_info>>> {
+        let (sk, len) = (sock.as_raw(), self.left() as usize);
+        let is_wanted = self.0.flags & raw::MSG_ZEROCOPY != 0
+            && len != 0
+            // SAFETY: The helper only reads the sock and the header, which are valid.
+            && unsafe { raw::rs_msg_needs_ubuf(sk, self.0.header) };
+        if !is_wanted {
+            return Ok(None);
+        }
+        let notice = sock.locked(|| {
+            // SAFETY: The sock is locked, and there is no earlier notice to extend.
+            unsafe { raw::msg_zerocopy_realloc(sk, len, ptr::null_mut(), false) }
+        });
+        let notice = NonNull::new(notice).ok_or(ENOBUFS)?;
+        // SAFETY: The notice is new, and nobody else has it.
+        unsafe { raw::rs_msgzc_clear_zerocopy(notice.as_ptr()) };
+        Ok(Some(notice))
     }
 }
 
-/// The flag says that it is for a splice.
-pub struct Incoming<'a>(Buffers<'a>, bool);
+/// The buffers and flags of a receive call. The second field says whether it is for a splice, and
+/// the third how many bytes it had received when it was left to TCP.
+pub struct Incoming<'a>(Buffers<'a>, bool, u32);
 
 impl Incoming<'_> {
     /// # Safety
     ///
     /// `header` is that of a receive call, which lasts for the lifetime.
     pub(super) unsafe fn new(header: *mut raw::msghdr, flags: c_int) -> Self {
-        // SAFETY: The caller's promise.
-        Self(unsafe { Buffers::new(header, flags as u32) }, false)
+        // SAFETY: The header belongs to the call, so nothing else uses it.
+        Self(unsafe { Buffers::new(header, flags as u32) }, false, 0)
     }
 
     /// # Safety
@@ -197,11 +227,12 @@ impl Incoming<'_> {
     /// `header` describes writable kernel memory, and both last for the lifetime.
     pub(super) unsafe fn for_splice(header: *mut raw::msghdr, blocking: bool) -> Self {
         let flags = if blocking { 0 } else { raw::MSG_DONTWAIT };
-        // SAFETY: The caller's promise.
-        Self(unsafe { Buffers::new(header, flags) }, true)
+        // SAFETY: The header lasts for the lifetime, and was made for this message alone.
+        Self(unsafe { Buffers::new(header, flags) }, true, 0)
     }
 
-    /// TCP's splice has no low-water mark or peek offset, and never passes the urgent mark.
+    /// Returns whether the call is a splice. TCP's splice has no low-water mark or peek offset, and
+    /// never passes the urgent mark.
     #[inline]
     pub fn is_splice(&self) -> bool {
         self.1
@@ -216,6 +247,8 @@ impl Incoming<'_> {
         error_queue = MSG_ERRQUEUE
     );
 
+    /// Appends the two `(offset, len)` pieces of `pages` to the buffers, or copies nothing. May
+    /// sleep on a page fault.
     #[inline(always)]
     pub fn copy_from(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> Result {
         // SAFETY: `copy` passes a checked range of the pages, and the message's iterator.
@@ -224,19 +257,40 @@ impl Incoming<'_> {
         })
     }
 
-    /// The same without sleeping. Returns whether it copied.
+    /// Does what `copy_from` does, but fails instead of sleeping. Returns whether it copied.
     #[inline(always)]
     pub fn try_copy_from(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> bool {
         without_faults(|| self.copy_from(pages, pieces))
     }
 
-    /// Whether it only asks for the next bytes.
+    /// Returns whether the call only asks for the next bytes, with no special flag.
     #[inline]
     pub fn is_plain(&self) -> bool {
         const SPECIAL: u32 = raw::MSG_OOB | raw::MSG_PEEK | raw::MSG_TRUNC | raw::MSG_ERRQUEUE;
         self.0.flags & SPECIAL == 0 && !self.is_splice()
     }
 
+    /// Prepares for TCP to do the rest of a call that has `received` so many bytes. A peek starts
+    /// again, since TCP has its bytes too.
+    pub fn leave_to_tcp(&mut self, received: u32) {
+        if !self.peek() {
+            self.2 = received;
+            return;
+        }
+        let copied = self.0.room.saturating_sub(self.0.left);
+        self.0.left = self.0.room;
+        self.0.last_copy = 0;
+        // SAFETY: The iterator has advanced by that much.
+        unsafe { raw::iov_iter_revert(self.0.iter, copied as usize) };
+    }
+
+    /// Returns how many bytes the call had received when it was left to TCP.
+    #[inline]
+    pub fn done_before_tcp(&self) -> u32 {
+        self.2
+    }
+
+    /// Appends one byte to the buffers. May sleep on a page fault.
     pub fn put_byte(&mut self, byte: u8) -> Result {
         // SAFETY: The iterator is ours, and `byte` is one readable byte.
         if unsafe { raw::_copy_to_iter((&raw const byte).cast(), 1, self.0.iter) } != 1 {
@@ -250,7 +304,7 @@ impl Incoming<'_> {
     pub fn put_urgent(&mut self, byte: u8) -> Result<usize> {
         let fits = self.left() != 0;
         let flags = raw::MSG_OOB | if fits { 0 } else { raw::MSG_TRUNC };
-        // SAFETY: The header is ours.
+        // SAFETY: By the invariant the header is valid, and only we use it.
         unsafe { *raw::rs_msg_flags(self.0.header) |= flags };
         if fits && !self.discard() {
             self.put_byte(byte)?;
@@ -261,25 +315,20 @@ impl Incoming<'_> {
     /// Whether `TCP_INQ` or io_uring asks how much is left to read.
     #[inline(always)]
     pub fn asks_for_unread(&self, sock: &Sock) -> bool {
-        // SAFETY: The header is ours.
+        // SAFETY: By the invariant the header is valid, and only we use it.
         sock.reports_unread() || unsafe { raw::rs_msg_wants_inq(self.0.header) }
     }
 
-    /// Answers that.
+    /// Reports how much is left to read, to io_uring and in `TCP_INQ`'s control message.
     pub fn report_unread(&mut self, sock: &Sock, unread: u32) {
-        let (header, mut unread) = (self.0.header, c_int::try_from(unread).unwrap_or(c_int::MAX));
-        // SAFETY: The header is ours, and `put_cmsg` copies the integer.
-        unsafe {
-            raw::rs_msg_set_inq(header, unread);
-            if sock.reports_unread() {
-                raw::put_cmsg(
-                    header,
-                    raw::SOL_TCP as c_int,
-                    raw::TCP_CM_INQ as c_int,
-                    4,
-                    (&raw mut unread).cast(),
-                );
-            }
+        let header = self.0.header;
+        let mut unread = c_int::try_from(unread).unwrap_or(c_int::MAX);
+        // SAFETY: By the invariant the header is valid, and only we use it.
+        unsafe { raw::rs_msg_set_inq(header, unread) };
+        if sock.reports_unread() {
+            let (level, kind) = (raw::SOL_TCP as c_int, raw::TCP_CM_INQ as c_int);
+            // SAFETY: The header is valid, and `unread` has the four bytes that are copied.
+            unsafe { raw::put_cmsg(header, level, kind, 4, (&raw mut unread).cast()) };
         }
     }
 }

@@ -3,8 +3,8 @@
 //! The arguments of `setsockopt` and `getsockopt`.
 
 use super::{Sock, TcpState};
-use crate::sys::{blank, raw};
-use core::marker::PhantomData;
+use crate::sys::{self, raw};
+use core::{marker::PhantomData, slice};
 use kernel::{prelude::*, uaccess::UserSlice};
 
 /// The options that concern SMC.
@@ -18,10 +18,13 @@ pub enum OptionName {
     Info,
     MappedReceive,
     UpperLayer,
-    FastOpenConnect,
     Repair,
     Signature,
     IpsecPolicy,
+    Pacing,
+    Timestamps,
+    Filter,
+    Delay,
     Other,
 }
 
@@ -36,18 +39,31 @@ impl OptionName {
             (raw::SOL_TCP, raw::TCP_INFO) => Self::Info,
             (raw::SOL_TCP, raw::TCP_ZEROCOPY_RECEIVE) => Self::MappedReceive,
             (raw::SOL_TCP, raw::TCP_ULP) => Self::UpperLayer,
-            (raw::SOL_TCP, raw::TCP_FASTOPEN_CONNECT) => Self::FastOpenConnect,
             (raw::SOL_TCP, raw::TCP_REPAIR) => Self::Repair,
             (raw::SOL_TCP, raw::TCP_MD5SIG | raw::TCP_MD5SIG_EXT | raw::TCP_AO_ADD_KEY) => {
                 Self::Signature
             }
             (raw::SOL_IP, raw::IP_XFRM_POLICY | raw::IP_IPSEC_POLICY)
             | (raw::SOL_IPV6, raw::IPV6_XFRM_POLICY | raw::IPV6_IPSEC_POLICY) => Self::IpsecPolicy,
+            (raw::SOL_TCP, raw::TCP_TX_DELAY) => Self::Delay,
+            (raw::SOL_SOCKET, raw::SO_MAX_PACING_RATE) => Self::Pacing,
+            (raw::SOL_SOCKET, raw::SO_ATTACH_FILTER | raw::SO_ATTACH_BPF) => Self::Filter,
+            (
+                raw::SOL_SOCKET,
+                raw::SO_TIMESTAMP_OLD
+                | raw::SO_TIMESTAMP_NEW
+                | raw::SO_TIMESTAMPNS_OLD
+                | raw::SO_TIMESTAMPNS_NEW
+                | raw::SO_TIMESTAMPING_OLD
+                | raw::SO_TIMESTAMPING_NEW,
+            ) => Self::Timestamps,
             _ => Self::Other,
         }
     }
 }
 
+/// The arguments of a call of `setsockopt`.
+///
 /// # Invariants
 ///
 /// `value` is the caller's, and valid for `len` bytes if it is a kernel pointer.
@@ -64,10 +80,12 @@ impl SetOption<'_> {
         OptionName::of(self.level, self.number)
     }
 
+    /// Returns the value as an integer, or `None` if it can't be read as one.
     pub fn integer(&self) -> Option<i32> {
         self.checked_integer().ok()
     }
 
+    /// Returns the value as an integer, or the error that `setsockopt` should report.
     pub fn checked_integer(&self) -> Result<i32> {
         let mut value = 0i32;
         if self.len < 4 {
@@ -75,10 +93,14 @@ impl SetOption<'_> {
         }
         // SAFETY: By the invariant four bytes are there, or the copy from user space fails.
         let missed = unsafe { raw::rs_copy_from_sockptr((&raw mut value).cast(), self.value, 4) };
-        (missed == 0).then_some(value).ok_or(EFAULT)
+        if missed != 0 {
+            return Err(EFAULT);
+        }
+        Ok(value)
     }
 }
 
+/// The arguments of a call of `getsockopt`.
 pub struct GetOption<'a> {
     pub(super) level: c_int,
     pub(super) number: c_int,
@@ -94,7 +116,7 @@ pub struct StreamCounts {
     pub acknowledged: u64,
     pub received: u64,
     pub unsent: u32,
-    /// A listener's children that TCP no longer counts.
+    /// The number of a listener's children that TCP no longer counts.
     pub held: u32,
 }
 
@@ -116,43 +138,39 @@ impl GetOption<'_> {
 
     /// Answers `TCP_ZEROCOPY_RECEIVE`: nothing could be mapped, and `unread` bytes need a `recv`.
     pub fn reply_with_nothing_mapped(&self, unread: u32) -> Result {
-        // SAFETY: The structure is integers without padding.
-        let mut request: raw::tcp_zerocopy_receive = unsafe { blank() };
+        let mut request: raw::tcp_zerocopy_receive = pin_init::zeroed();
         let len = usize::try_from(UserSlice::new(self.len, 4).reader().read::<i32>()?)?;
         if len < core::mem::offset_of!(raw::tcp_zerocopy_receive, recv_skip_hint) {
             return Err(EINVAL);
         }
-        let (start, len) = (&raw mut request, len.min(size_of_val(&request)));
-        // SAFETY: The bytes lie in `request`, any value of them is valid, and each slice is used
-        // only for its one call.
-        unsafe {
-            UserSlice::new(self.value, len)
-                .reader()
-                .read_slice(core::slice::from_raw_parts_mut(start.cast(), len))?;
-            let (address, copybuf_address) = ((*start).address, (*start).copybuf_address);
-            start.write(raw::tcp_zerocopy_receive {
-                address,
-                copybuf_address,
-                recv_skip_hint: unread,
-                inq: unread,
-                ..blank()
-            });
-            self.reply(core::slice::from_raw_parts(start.cast(), len))
-        }
+        let len = len.min(size_of_val(&request));
+        // SAFETY: The bytes lie in `request`, which is integers without padding.
+        let bytes = unsafe { slice::from_raw_parts_mut((&raw mut request).cast(), len) };
+        UserSlice::new(self.value, len).reader().read_slice(bytes)?;
+        let reply = raw::tcp_zerocopy_receive {
+            address: request.address,
+            copybuf_address: request.copybuf_address,
+            recv_skip_hint: unread,
+            inq: unread,
+            ..pin_init::zeroed()
+        };
+        // SAFETY: The bytes lie in `reply`, which is integers without padding.
+        self.reply(unsafe { slice::from_raw_parts((&raw const reply).cast(), len) })
     }
 
+    /// Answers `TCP_INFO` with TCP's own figures, except for those in `counts`. Sleeps.
     pub fn reply_with_info(&self, sock: &Sock, counts: &StreamCounts) -> Result {
-        // SAFETY: The structure is integers without padding, and TCP fills in all of it.
-        let mut info: raw::tcp_info = unsafe { blank() };
-        // SAFETY: Takes the sock's lock itself.
+        sys::might_sleep();
+        let mut info: raw::tcp_info = pin_init::zeroed();
+        // SAFETY: It is a TCP sock, and `tcp_get_info` takes its lock itself.
         unsafe { raw::tcp_get_info(sock.as_raw(), &mut info) };
         info.tcpi_state = counts.state as u8;
         info.tcpi_unacked = info.tcpi_unacked.saturating_add(counts.held);
-        (info.tcpi_bytes_sent, info.tcpi_bytes_acked) = (counts.sent, counts.acknowledged);
-        (info.tcpi_bytes_received, info.tcpi_notsent_bytes) = (counts.received, counts.unsent);
-        // SAFETY: Every byte of `info` is initialised.
-        self.reply(unsafe {
-            core::slice::from_raw_parts((&raw const info).cast(), size_of_val(&info))
-        })
+        info.tcpi_bytes_sent = counts.sent;
+        info.tcpi_bytes_acked = counts.acknowledged;
+        info.tcpi_bytes_received = counts.received;
+        info.tcpi_notsent_bytes = counts.unsent;
+        // SAFETY: `tcp_get_info` has initialised every byte of `info`.
+        self.reply(unsafe { slice::from_raw_parts((&raw const info).cast(), size_of_val(&info)) })
     }
 }

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The SMC option of SYN and SYN-ACK. A kernel with `CONFIG_SMC` handles it, and otherwise we do:
+//! The TCP option by which a SYN and its SYN-ACK announce SMC. The module writes and reads it
+//! itself, unless the kernel has no netfilter:
 //!
 //! | Segment | Written by | Read by |
 //! |---|---|---|
 //! | SYN | The netfilter hook, for a sock that is in our handshake | The listener's `conn_request` |
 //! | SYN-ACK | The hook, for a request whose SYN had it | The client's `sk_rx_dst_set` |
 //!
-//! Either way a connection's `rx_opt.smc_ok` or `syn_smc` ends up saying that both had it.
+//! A kernel without netfilter has `CONFIG_SMC`, and there TCP handles the option. That both
+//! segments had it is recorded in a child's `rx_opt.smc_ok` if we handle it, and in its `syn_smc`
+//! if TCP does.
 
 pub(super) mod client;
 pub(super) mod server;
@@ -17,18 +20,18 @@ mod segment;
 
 pub use hooks::HookUse;
 
-use self::hooks::Hooks;
+use self::{client::SynAck, hooks::Hooks};
 use super::{PerNetRegistration, Sock};
 use crate::sys::{parameters, raw};
-use kernel::{prelude::*, sync::atomic::Relaxed};
+use kernel::prelude::*;
 
 /// Whether the module writes and reads the option itself.
 #[inline]
 pub fn is_ours() -> bool {
-    !raw::RS_HAS_SMC_OPTION || parameters::own_option()
+    !raw::RS_HAS_SMC_OPTION || (raw::RS_HAS_NETFILTER && parameters::own_option())
 }
 
-/// Dropping it sleeps.
+/// Enables whichever handling of the option is in use. Dropping it sleeps.
 pub(super) struct Registration {
     _hooks: Option<PerNetRegistration<Hooks>>,
 }
@@ -36,7 +39,7 @@ pub(super) struct Registration {
 impl Registration {
     pub(super) fn new() -> Result<Self> {
         if !is_ours() {
-            // SAFETY: Switches a static key on, in process context.
+            // SAFETY: The helper enables a static key, which needs only process context.
             unsafe { raw::rs_tcp_enable_smc_option() };
         }
         Ok(Self {
@@ -46,61 +49,55 @@ impl Registration {
 }
 
 impl Sock {
-    /// Decides whether the next `connect`, or a listener from now on, offers SMC. The caller must
-    /// hold a [`HookUse`] for as long as segments shall carry the option. Sleeps.
+    /// Where TCP handles the option, tells it whether the next SYN offers SMC. Where we handle it,
+    /// a sock offers SMC while it is watched, and the caller must hold a [`HookUse`] for that long.
     pub fn set_smc_option(&self, on: bool) {
-        if is_ours() {
-            self.with_attachment(|attachment| {
-                attachment.offers_smc.store(on, Relaxed);
-                // SAFETY: The sock is locked, as the bit's neighbours need.
-                unsafe { raw::rs_tcp_set_smc_ok(self.as_raw(), false) };
-            });
-        } else {
-            // SAFETY: Stores one field of a TCP sock.
-            unsafe { raw::rs_tcp_set_syn_smc(self.as_raw(), on) };
-        }
+        // SAFETY: The helper stores one field of a TCP sock.
+        unsafe { raw::rs_tcp_set_syn_smc(self.as_raw(), on && !is_ours()) };
     }
 
-    /// Of a listener's child: whether its SYN and its SYN-ACK both had the option.
+    /// Makes a listener's child count as not having agreed on SMC. Sleeps.
+    pub fn withdraw_smc(&self) {
+        self.set_smc_option(false);
+        // SAFETY: The sock is locked, which protects the other bit fields in the same word.
+        self.locked(|| unsafe { raw::rs_tcp_set_smc_ok(self.as_raw(), false) });
+    }
+
+    /// For a listener's child, returns whether its SYN and its SYN-ACK both had the option.
     pub fn child_agreed_on_smc(&self) -> bool {
-        let read = match is_ours() {
-            true => raw::rs_tcp_smc_ok,
-            false => raw::rs_tcp_syn_smc,
+        let read = if is_ours() {
+            raw::rs_tcp_smc_ok
+        } else {
+            raw::rs_tcp_syn_smc
         };
         // SAFETY: Either helper reads one field of a TCP sock.
         unsafe { read(self.as_raw()) }
     }
 
-    /// Of a client: whether it offered SMC and the peer did too. Sleeps.
-    pub fn client_agreed_on_smc(&self) -> bool {
-        let sk = self.as_raw();
-        if is_ours() {
-            // TCP shows the connection as established just before it lets us read the SYN-ACK.
-            // SAFETY: Reads one field of a TCP sock.
-            self.locked(|| unsafe { raw::rs_tcp_smc_ok(sk) })
-        } else {
-            // After a simultaneous open `syn_smc` stays set, whatever the peer sent.
-            // SAFETY: Reads two fields of a TCP sock.
-            unsafe { raw::rs_tcp_syn_smc(sk) && raw::rs_tcp_smc_ok(sk) }
-        }
+    /// For a watched client, returns what its SYN-ACK said about SMC. Sleeps.
+    pub fn syn_ack(&self) -> SynAck {
+        // TCP shows the connection as established just before it lets us read the SYN-ACK, so this
+        // needs the sock's lock.
+        self.with_attachment(|attachment| attachment.syn_ack_reader.answer())
+            .unwrap_or(SynAck::Plain)
     }
 }
 
-/// The netfilter hook's work. Returns whether the packet may pass.
+/// Adds the option to a packet, for the netfilter hook. Returns whether the packet may pass.
 ///
 /// # Safety
 ///
 /// `skb` is at `LOCAL_OUT`, and belongs to a request or to a sock that is connecting.
 #[no_mangle]
 unsafe extern "C" fn rs_write_smc_option(skb: *mut raw::sk_buff) -> bool {
-    // SAFETY: The packet holds its sock, and the hook owns the packet.
-    unsafe {
-        let request = raw::rs_skb_request(skb);
-        if request.is_null() {
-            client::write_syn(skb);
-            true
-        } else {
-            server::write_syn_ack(skb, request)
-        }
+    // SAFETY: The packet has a sock, and holds a reference on it.
+    let request = unsafe { raw::rs_skb_request(skb) };
+    if request.is_null() {
+        // SAFETY: The packet is at `LOCAL_OUT`, and a sock that is connecting is a full one.
+        unsafe { client::write_syn(skb) };
+        true
+    } else {
+        // SAFETY: The packet is at `LOCAL_OUT`, and belongs to the request.
+        unsafe { server::write_syn_ack(skb, request) }
     }
 }

@@ -2,7 +2,7 @@
 
 //! A TCP `struct sock`: its state and options.
 
-use crate::sys::raw;
+use crate::sys::{self, raw};
 use core::{net::Ipv6Addr, ptr::NonNull};
 use kernel::{
     prelude::*,
@@ -13,6 +13,7 @@ use kernel::{
     types::Opaque,
 };
 
+/// The states of a TCP connection that the module tests for, with the kernel's numbers.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum TcpState {
@@ -27,18 +28,31 @@ pub enum TcpState {
     Listening,
 }
 
+/// Our bits in a `struct socket`'s flags. The kernel counts its own up from 0.
+#[derive(Clone, Copy)]
+pub enum Flag {
+    /// The program has asked for kernel TLS, or another layer over TCP.
+    WantsUpperLayer = 29,
+    /// The listener may have connections that agreed on SMC.
+    HadSmc = 30,
+    /// The program asked for TCP, and gets SMC only while the port is enabled.
+    ByPort = 31,
+}
+
+/// A reference-counted TCP `struct sock`.
+///
 /// # Invariants
 ///
 /// It is a full TCP sock, of either family. It may have been closed.
 #[repr(transparent)]
 pub struct Sock(Opaque<raw::sock>);
 
-// SAFETY: The kernel shares socks among threads; fields are read once, or under the sock's lock.
+// SAFETY: Any thread may use a sock, and drop the last reference to it.
 unsafe impl Send for Sock {}
-// SAFETY: As above.
+// SAFETY: The methods read or write single fields atomically, or take the sock's lock.
 unsafe impl Sync for Sock {}
 
-// SAFETY: A sock lives until its count, which these two move, reaches zero.
+// SAFETY: A sock lives until its count, which these two functions change, reaches zero.
 unsafe impl AlwaysRefCounted for Sock {
     fn inc_ref(&self) {
         // SAFETY: The reference proves that the count isn't zero.
@@ -51,7 +65,7 @@ unsafe impl AlwaysRefCounted for Sock {
     }
 }
 
-/// Methods that only read a field or change it atomically.
+/// Defines methods whose helpers only read a field or change it atomically.
 macro_rules! accessors {
     ($($(#[$doc:meta])* $name:ident($($arg:ident: $type:ty)?) $(-> $result:ty)? = $helper:ident;)*) => {$(
         $(#[$doc])*
@@ -68,7 +82,7 @@ impl Sock {
     ///
     /// `sk` is a full TCP sock that lives for `'a`.
     pub(super) unsafe fn from_raw<'a>(sk: *const raw::sock) -> &'a Self {
-        // SAFETY: The caller's promise, and the type is transparent.
+        // SAFETY: The sock is valid for `'a`, and the type is transparent.
         unsafe { &*sk.cast() }
     }
 
@@ -78,31 +92,66 @@ impl Sock {
 
     accessors! {
         is_ipv6() -> bool = rs_sock_is_ipv6;
-        /// Tells network namespaces apart, and is never used again.
+        /// The cookie of the sock's network namespace, which no other namespace will have.
         namespace() -> u64 = rs_sock_net_cookie;
+        /// Whether the sock is connected to itself.
         is_own_peer() -> bool = rs_tcp_is_own_peer;
+        /// Whether IPsec or PSP protects the connection.
         has_ipsec() -> bool = rs_sock_has_ipsec;
+        /// Whether TCP's receive queue has unread bytes.
         has_tcp_data() -> bool = rs_tcp_has_data;
+        /// Whether the error queue has a message.
         has_error_queue() -> bool = rs_sock_has_error_queue;
+        /// `SO_OOBINLINE`.
         urgent_is_inline() -> bool = rs_sock_urgent_inline;
+        /// `TCP_INQ`.
         reports_unread() -> bool = rs_tcp_reports_inq;
+        /// Whether the program has set `SO_SNDBUF`.
         send_buffer_is_set() -> bool = rs_sock_send_buffer_is_set;
+        /// Whether the program has set `SO_RCVBUF`.
         receive_buffer_is_set() -> bool = rs_sock_receive_buffer_is_set;
-        unsent_low_water() -> u32 = rs_tcp_unsent_low_water;
+        /// `TCP_NOTSENT_LOWAT`, or the namespace's default.
+        unsent_low_water() -> u32 = rs_tcp_notsent_lowat;
+        /// `TCP_USER_TIMEOUT`.
         user_timeout_ms() -> u32 = rs_tcp_user_timeout;
+        /// Stores `SO_RCVLOWAT`, without TCP's side effects.
         set_low_water(bytes: i32) = rs_sock_set_low_water;
-        move_peek_offset(bytes: i32) = rs_sock_move_peek_offset;
+        /// Adds to `SO_PEEK_OFF`, if that is in use.
+        move_peek_offset(bytes: i32) = rs_sk_peek_offset_fwd;
+        /// The backlog that `listen` was given.
         backlog() -> u32 = rs_sock_backlog;
-        queued_children() -> u32 = rs_sock_queued_children;
+        /// The length of the accept queue, including its [`ExtraBacklog`](super::ExtraBacklog).
+        queue_length() -> u32 = rs_sock_queue_length;
+        /// Whether a listener has answered SYNs that have no child yet.
+        has_requests() -> bool = rs_inet_csk_reqsk_queue_len;
+        /// `SO_REUSEPORT`.
+        reuses_port() -> bool = rs_sock_reuses_port;
+        /// The local port, or 0 until the sock is bound.
+        bound_port() -> u16 = rs_sock_bound_port;
+        /// The local port of a connection, also after it has closed.
+        local_port() -> u16 = rs_sock_local_port;
+        peer_port() -> u16 = rs_sock_peer_port;
+        /// Whether TCP holds back an acknowledgement.
+        owes_ack() -> bool = rs_inet_csk_ack_scheduled;
+        /// Whether the peer's last acknowledgement showed bytes of its own that have yet to arrive.
+        misses_data() -> bool = rs_tcp_misses_data;
+        /// Whether the sock has an option that acts on TCP's segments, such as signing or pacing.
+        has_segment_option() -> bool = rs_tcp_has_segment_option;
         /// `TCP_DEFER_ACCEPT`, as a number of retransmissions.
         defer_accept() -> u8 = rs_tcp_defer_accept;
         /// Arms the SIGIO that announces room to send.
         want_space_signal() = rs_sock_want_space_signal;
         /// `SO_BUSY_POLL`.
         busy_poll_microseconds() -> u32 = rs_sock_busy_poll_time;
-        /// Does what TCP does when bytes have arrived.
+        /// Wakes the sock's readers, as TCP does when bytes have arrived.
         announce_data() = rs_sock_data_ready;
-        raw_state() -> u8 = rs_sock_state;
+        /// Whether no acknowledgement has come since `send_probe`.
+        has_unanswered_probe() -> bool = rs_tcp_has_unanswered_probe;
+        /// Adds sent bytes of the stream to TCP's counts and times, which `ss` and keepalives read.
+        count_sent(bytes: usize) = rs_tcp_count_sent;
+        /// Adds received bytes of the stream to TCP's counts and times.
+        count_received(bytes: usize) = rs_tcp_count_received;
+        raw_state() -> u8 = rs_inet_sk_state_load;
         raw_error() -> i32 = rs_sock_pending_error;
         raw_nagle() -> u8 = rs_tcp_nagle;
         raw_low_water() -> i32 = rs_sock_low_water;
@@ -115,6 +164,33 @@ impl Sock {
         self.raw_state() == state as u8
     }
 
+    /// Runs `work` under RCU on the socket whose wait queue the sock uses, if there is one.
+    #[inline]
+    pub(super) fn with_holder<R>(&self, work: impl FnOnce(*mut raw::socket) -> R) -> Option<R> {
+        let _rcu = rcu::read_lock();
+        // SAFETY: The helper reads one pointer under RCU.
+        let holder = NonNull::new(unsafe { raw::rs_sock_holder(self.as_raw()) })?;
+        Some(work(holder.as_ptr()))
+    }
+
+    /// Returns whether the sock's socket has the flag.
+    pub fn has(&self, flag: Flag) -> bool {
+        // SAFETY: A socket is freed a grace period after its sock has left it.
+        self.with_holder(|socket| unsafe { raw::rs_socket_has_flag(socket, flag as u32) })
+            .unwrap_or(false)
+    }
+
+    /// Sets the flag on the sock's socket, if it has one.
+    pub fn set(&self, flag: Flag) {
+        // SAFETY: A socket is freed a grace period after its sock has left it.
+        self.with_holder(|socket| unsafe { raw::rs_socket_set_flag(socket, flag as u32) });
+    }
+
+    /// Whether an option acts on TCP's segments, which a stream would bypass.
+    pub fn needs_segments(&self) -> bool {
+        self.has_segment_option() || self.has(Flag::WantsUpperLayer)
+    }
+
     pub fn is_corked(&self) -> bool {
         u32::from(self.raw_nagle()) & raw::TCP_NAGLE_CORK != 0
     }
@@ -123,47 +199,57 @@ impl Sock {
         u32::from(self.raw_nagle()) & raw::TCP_NAGLE_OFF != 0
     }
 
-    /// The other end of a connection that is established and has carried nothing, if that is in
-    /// the same namespace.
+    /// Returns the other end of a connection that is established and has carried nothing, if that
+    /// end is in the same namespace.
     pub fn local_peer(&self) -> Option<ARef<Self>> {
-        let sk = self.as_raw();
-        // SAFETY: The table is read under RCU, and what is found comes with a reference. Of a sock
-        // that may not be a full one only the state is read; an established one is full.
-        let found = unsafe {
-            let _rcu = rcu::read_lock();
-            let found = NonNull::new(raw::rs_tcp_find_reverse(sk))?;
-            if raw::rs_sock_state(found.as_ptr()) != TcpState::Established as u8 {
-                raw::rs_any_sock_put(found.as_ptr());
-                return None;
-            }
-            ARef::<Self>::from_raw(found.cast())
-        };
-        // Address translation can give a stranger's connection the same addresses.
-        // SAFETY: Only reads fields of two TCP socks.
-        let in_step = unsafe {
-            raw::rs_tcp_expects_from(sk, found.as_raw())
-                && raw::rs_tcp_expects_from(found.as_raw(), sk)
-        };
-        in_step.then_some(found)
+        let peer = self.find_reverse()?;
+        // Address translation can give an unrelated connection the same addresses.
+        (self.expects_from(&peer) && peer.expects_from(self)).then_some(peer)
     }
 
+    /// Looks up the established sock that has this one's addresses and ports the other way round.
+    fn find_reverse(&self) -> Option<ARef<Self>> {
+        let _rcu = rcu::read_lock();
+        // SAFETY: TCP's table is read under RCU.
+        let found = unsafe { raw::rs_inet_lookup_established_reverse(self.as_raw()) };
+        let found = NonNull::new(found)?;
+        // SAFETY: The sock comes with a reference. It may not be a full one, but it has a state.
+        if unsafe { raw::rs_inet_sk_state_load(found.as_ptr()) } != TcpState::Established as u8 {
+            // SAFETY: The reference is ours, and the helper takes any kind of sock.
+            unsafe { raw::rs_sock_gen_put(found.as_ptr()) };
+            return None;
+        }
+        // SAFETY: An established sock is a full one, and the reference is ours.
+        Some(unsafe { ARef::from_raw(found.cast()) })
+    }
+
+    /// Returns whether the next sequence number that this sock expects is the next of `other`.
+    fn expects_from(&self, other: &Self) -> bool {
+        // SAFETY: The helper reads one field of each TCP sock, and needs no lock.
+        unsafe { raw::rs_tcp_expects_from(self.as_raw(), other.as_raw()) }
+    }
+
+    /// `SO_RCVLOWAT`, which is at least 1.
     pub fn low_water(&self) -> u32 {
         self.raw_low_water().unsigned_abs().max(1)
     }
 
+    /// `SO_PEEK_OFF`, or 0 if that isn't in use.
     pub fn peek_offset(&self) -> u32 {
         u32::try_from(self.raw_peek_offset()).unwrap_or(0)
     }
 
+    /// `SO_SNDBUF`.
     pub fn send_buffer(&self) -> u32 {
         self.raw_send_buffer().unsigned_abs()
     }
 
+    /// `SO_RCVBUF`.
     pub fn receive_buffer(&self) -> u32 {
         self.raw_receive_buffer().unsigned_abs()
     }
 
-    /// The error that the program has yet to be told.
+    /// Whether the sock has a pending error, which the program has yet to be told.
     pub fn has_error(&self) -> bool {
         self.raw_error() != 0
     }
@@ -173,84 +259,140 @@ impl Sock {
         self.is(TcpState::Closed) && self.has_error()
     }
 
+    /// Returns the pending error, and clears it.
     pub fn take_error(&self) -> Option<Error> {
-        // SAFETY: Swaps the field atomically.
-        kernel::error::to_result(unsafe { raw::rs_sock_take_error(self.as_raw()) }).err()
+        // SAFETY: The helper swaps the field atomically.
+        kernel::error::to_result(unsafe { raw::rs_sock_error(self.as_raw()) }).err()
     }
 
+    /// Sets the pending error, without waking anyone.
     pub fn set_error(&self, error: Error) {
-        // SAFETY: Stores the field atomically.
+        // SAFETY: The helper stores the field atomically.
         unsafe { raw::rs_sock_set_error(self.as_raw(), error.to_errno().wrapping_neg()) };
+    }
+
+    /// Whether `SO_LINGER` is on.
+    pub(super) fn lingers(&self) -> bool {
+        // SAFETY: The helper reads one flag, and needs no lock.
+        unsafe { raw::rs_sock_lingers(self.as_raw()) }
+    }
+
+    /// The time of `SO_LINGER`, in jiffies.
+    pub(super) fn linger_time(&self) -> c_long {
+        // SAFETY: The helper reads one field, and needs no lock.
+        unsafe { raw::rs_sock_linger_time(self.as_raw()) }
     }
 
     /// Whether `SO_LINGER` asks for a reset.
     pub fn lingers_for_no_time(&self) -> bool {
-        // SAFETY: Both only read a field.
-        unsafe {
-            raw::rs_sock_lingers(self.as_raw()) && raw::rs_sock_linger_time(self.as_raw()) == 0
-        }
+        self.lingers() && self.linger_time() == 0
     }
 
-    /// An IPv4 address comes mapped.
+    /// Returns the local address, with an IPv4 address mapped.
     pub fn local_address(&self) -> Ipv6Addr {
-        self.address(raw::rs_sock_local_address)
+        // SAFETY: The helper only reads the sock, and `to` has room for an `in6_addr`.
+        read_address(|to| unsafe { raw::rs_sock_local_address(self.as_raw(), to) })
     }
 
-    /// An IPv4 address comes mapped.
+    /// Returns the peer's address, with an IPv4 address mapped.
     pub fn peer_address(&self) -> Ipv6Addr {
-        self.address(raw::rs_sock_peer_address)
+        // SAFETY: The helper only reads the sock, and `to` has room for an `in6_addr`.
+        read_address(|to| unsafe { raw::rs_sock_peer_address(self.as_raw(), to) })
     }
 
-    fn address(&self, read: unsafe extern "C" fn(*mut raw::sock, *mut raw::in6_addr)) -> Ipv6Addr {
-        let mut words = [0u32; 4];
-        // SAFETY: Either helper only reads fields. `words` has the size and alignment of an `in6_addr`.
-        unsafe { read(self.as_raw(), words.as_mut_ptr().cast()) };
-        Ipv6Addr::from(
-            <[u8; 16] as FromBytes>::read_from_bytes(words.as_bytes()).unwrap_or_default(),
-        )
-    }
-
-    /// Runs `work` while TCP leaves the sock alone. Sleeps.
+    /// Runs `work` under the sock's lock, during which TCP defers incoming segments. Sleeps.
     pub fn locked<R>(&self, work: impl FnOnce() -> R) -> R {
-        // SAFETY: Any sock can be locked, and the lock is released below.
+        sys::might_sleep();
+        // SAFETY: Any full sock can be locked.
         unsafe { raw::rs_lock_sock(self.as_raw()) };
         let result = work();
-        // SAFETY: Locked above.
+        // SAFETY: The lock was taken above.
         unsafe { raw::release_sock(self.as_raw()) };
         result
     }
 
-    /// Resets the TCP connection and reports `error`, unless it was closed already. Sleeps.
+    /// Runs `work` with `sk_callback_lock` held for reading, and bottom halves off.
+    #[inline]
+    pub(super) fn with_callbacks_read_locked<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: Every full sock has this lock.
+        unsafe { raw::rs_callbacks_read_lock(self.as_raw()) };
+        let result = work();
+        // SAFETY: The lock was taken above.
+        unsafe { raw::rs_callbacks_read_unlock(self.as_raw()) };
+        result
+    }
+
+    /// Runs `work` with `sk_callback_lock` held for writing, and bottom halves off.
+    #[inline]
+    pub(super) fn with_callbacks_write_locked<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: Every full sock has this lock.
+        unsafe { raw::rs_callbacks_write_lock(self.as_raw()) };
+        let result = work();
+        // SAFETY: The lock was taken above.
+        unsafe { raw::rs_callbacks_write_unlock(self.as_raw()) };
+        result
+    }
+
+    /// Resets the TCP connection and reports `error`. Returns false if the connection was closed
+    /// already. Sleeps.
     pub fn abort(&self, error: Error) -> bool {
-        // SAFETY: Takes the lock itself, and accepts a sock in any state.
+        sys::might_sleep();
+        // SAFETY: `tcp_abort` takes the lock itself, and accepts a sock in any state.
         unsafe { raw::tcp_abort(self.as_raw(), error.to_errno().wrapping_neg()) == 0 }
     }
 
-    /// Takes a connection out of TCP's table, so that no segment finds it any more. It must later be
-    /// closed without a FIN. Sleeps.
-    pub fn go_deaf(&self) {
+    /// Takes a connection out of TCP's table, so that no segment finds it any more. The connection
+    /// must later be closed without a FIN. Sleeps.
+    pub fn unhash(&self) {
         if let Some(unhash) = self.tcp_proto().unhash {
-            // SAFETY: TCP's own function, under the sock's lock. It does nothing the second time.
+            // SAFETY: The function is TCP's own, and the sock is locked. A second call does
+            // nothing.
             self.locked(|| unsafe { unhash(self.as_raw()) });
         }
+    }
+
+    /// Sends a keepalive probe, if the connection is in a state in which TCP would. Sleeps.
+    pub fn send_probe(&self) {
+        // SAFETY: The sock is locked, as sending needs.
+        self.locked(|| unsafe { raw::rs_tcp_send_probe(self.as_raw()) });
+    }
+
+    /// Sends the acknowledgement that TCP holds back. Sleeps.
+    pub fn send_ack(&self) {
+        // SAFETY: The sock is locked, as sending needs.
+        self.locked(|| unsafe { raw::rs_tcp_send_ack(self.as_raw()) });
+    }
+
+    /// Sends a reset, and leaves the sock and its pending error as they are. Sleeps.
+    pub fn send_reset(&self) {
+        // SAFETY: The sock is locked, as sending needs.
+        self.locked(|| unsafe { raw::rs_tcp_send_reset(self.as_raw()) });
     }
 
     /// Does what `shutdown` does to a connected TCP socket, but wakes nobody. Sleeps.
     pub fn shut_down(&self, read: bool, write: bool) {
         let how = u8::from(read) | u8::from(write) << 1;
-        // SAFETY: TCP's own function, under the lock that it needs. It checks the state.
-        self.locked(|| unsafe {
-            raw::rs_sock_add_shutdown(self.as_raw(), how);
-            self.tcp_proto()
-                .shutdown
-                .map(|shutdown| shutdown(self.as_raw(), how.into()))
+        self.locked(|| {
+            // SAFETY: The sock's lock covers `sk_shutdown`.
+            unsafe { raw::rs_sock_add_shutdown(self.as_raw(), how) };
+            if let Some(shutdown) = self.tcp_proto().shutdown {
+                // SAFETY: `tcp_shutdown` needs the sock's lock, and checks the state itself.
+                unsafe { shutdown(self.as_raw(), how.into()) };
+            }
         });
     }
 
     pub(super) fn tcp_proto(&self) -> &'static raw::proto {
-        // SAFETY: Both are filled in at boot, and we read only their functions.
+        // SAFETY: TCP's tables are filled in at boot, and we read only their functions.
         unsafe { &*tcp_proto(self.is_ipv6()) }
     }
+}
+
+/// Returns the address that `read` writes. Its argument has room for one `in6_addr`.
+pub(super) fn read_address(read: impl FnOnce(*mut raw::in6_addr)) -> Ipv6Addr {
+    let mut words = [0u32; 4];
+    read(words.as_mut_ptr().cast());
+    Ipv6Addr::from(<[u8; 16] as FromBytes>::read_from_bytes(words.as_bytes()).unwrap_or_default())
 }
 
 pub(super) fn tcp_proto(ipv6: bool) -> *mut raw::proto {
@@ -262,12 +404,11 @@ pub(super) fn tcp_proto(ipv6: bool) -> *mut raw::proto {
 }
 
 pub(super) fn tcp_ops(ipv6: bool) -> &'static raw::proto_ops {
-    // SAFETY: Both are constants.
-    unsafe {
-        if ipv6 {
-            &raw::inet6_stream_ops
-        } else {
-            &raw::inet_stream_ops
-        }
-    }
+    let ops = if ipv6 {
+        &raw const raw::inet6_stream_ops
+    } else {
+        &raw const raw::inet_stream_ops
+    };
+    // SAFETY: Both tables are constants of the kernel's.
+    unsafe { &*ops }
 }

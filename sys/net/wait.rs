@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sleeping on a socket's wait queue, and waking it.
+//! Sleeps on a socket's wait queue, and wakes it.
 //!
 //! We wake in `TASK_NORMAL` mode and TCP in `TASK_INTERRUPTIBLE`, which is how the watch in
-//! `attachment.rs` tells the two apart.
+//! `attachment/watch.rs` tells the two apart.
 
 use super::{Sock, Socket};
-use crate::sys::{blank, raw};
+use crate::sys::{self, raw};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{prelude::*, sync::rcu};
 
@@ -21,22 +21,28 @@ pub mod poll {
 }
 
 /// How much longer a call may block, in jiffies.
-pub struct Patience(c_long);
+pub struct Timeout(c_long);
 
-impl Patience {
-    /// Long enough for a runnable task to have had a turn.
+impl Timeout {
+    /// Returns a timeout that is just long enough for another runnable task to run.
     pub const fn brief() -> Self {
         Self(2)
     }
 
-    /// Takes a brief while out of this, for a wait that nothing will end.
+    pub fn from_ms(milliseconds: u32) -> Self {
+        // SAFETY: The helper only computes, and takes any value.
+        Self(unsafe { raw::rs_msecs_to_jiffies(milliseconds) } as c_long)
+    }
+
+    /// Splits a brief timeout off this one, for a wait that no wake-up will end. Fails if the call
+    /// may not block.
     pub fn take_brief(&mut self) -> Result<Self> {
         self.check()?;
         self.spend(Self::brief().0);
         Ok(Self::brief())
     }
 
-    /// Counts what `wait` uses up of `part` against this as well.
+    /// Runs `wait` with `part`, and deducts the time that it uses from this timeout too.
     pub fn share_with<R>(&mut self, part: &mut Self, wait: impl FnOnce(&mut Self) -> R) -> R {
         let before = part.0;
         let result = wait(part);
@@ -50,24 +56,25 @@ impl Patience {
         }
     }
 
-    /// Sleeps for a few microseconds, deaf to the socket, if the kernel's timers are that fine.
+    /// Sleeps for a few microseconds, if the kernel has high-resolution timers. A wake-up of the
+    /// socket doesn't end the sleep.
     pub fn nap(&self, microseconds: u32) -> Result {
+        sys::might_sleep();
         self.check()?;
-        // SAFETY: The first reads a variable, and the second only puts the current task to sleep.
-        unsafe {
-            if raw::rs_timers_are_fine() {
-                raw::rs_nap(microseconds);
-            }
+        // SAFETY: The helper reads one global variable.
+        if unsafe { raw::rs_timers_are_fine() } {
+            // SAFETY: The helper only puts the current task to sleep.
+            unsafe { raw::rs_schedule_hrtimeout(microseconds) };
         }
         Ok(())
     }
 
-    /// Tries `ready` once, and then for as long as `microseconds` while the call may block and
-    /// nothing else wants the CPU.
+    /// Polls `ready` at least once, and for up to `microseconds` while the call may block and no
+    /// other task needs the CPU. Returns its last answer.
     pub fn spin(&self, microseconds: u32, mut ready: impl FnMut() -> bool) -> bool {
-        // SAFETY: Only reads the clock.
-        let now = || unsafe { raw::rs_nanoseconds() };
-        // SAFETY: Only looks at the current task.
+        // SAFETY: The helper only reads the clock.
+        let now = || unsafe { raw::rs_local_clock() };
+        // SAFETY: The helper only reads the current task.
         let should_yield = || unsafe { raw::rs_should_yield() };
         let until = now().saturating_add(u64::from(microseconds).saturating_mul(1000));
         while !ready() {
@@ -78,13 +85,14 @@ impl Patience {
         true
     }
 
+    /// Returns whether the call may not block any longer.
     pub fn is_spent(&self) -> bool {
         self.0 == 0
     }
 
-    /// Fails as a socket call does that may not sleep any more.
+    /// Returns the error of a socket call that has timed out or has been interrupted.
     fn check(&self) -> Result {
-        // SAFETY: Only looks at the current task.
+        // SAFETY: The helper only reads the current task.
         match (self.0, unsafe { raw::rs_signal_pending() }) {
             (0, _) => Err(EAGAIN),
             (c_long::MAX, true) => Err(ERESTARTSYS),
@@ -94,77 +102,91 @@ impl Patience {
     }
 }
 
-/// A socket's wait queue, which outlasts its sock until the end of an RCU read-side section.
+/// A socket's wait queue.
+///
+/// # Invariants
+///
+/// The queue was read from a sock in the RCU read-side section `'a`, and so is valid during it.
 pub struct Waiters<'a>(*mut raw::socket_wq, PhantomData<&'a rcu::Guard>);
 
 impl Waiters<'_> {
     /// Wakes those who wait for `events`, and sends the matching SIGIO.
     #[inline(always)]
     pub fn wake(self, events: u32) {
-        // SAFETY: The lifetime keeps the queue valid.
-        unsafe {
-            raw::rs_wq_wake(self.0, events);
-            if events & poll::IN != 0 {
-                raw::rs_wq_signal(self.0, raw::SOCK_WAKE_WAITD as c_int, raw::POLL_IN as c_int);
-            }
-            if events & poll::OUT != 0 {
-                raw::rs_wq_signal(
-                    self.0,
-                    raw::SOCK_WAKE_SPACE as c_int,
-                    raw::POLL_OUT as c_int,
-                );
-            }
+        // SAFETY: By the invariant the queue is valid.
+        unsafe { raw::rs_wake_up_sync_key(self.0, events) };
+        if events & poll::IN != 0 {
+            self.signal(raw::SOCK_WAKE_WAITD, raw::POLL_IN);
         }
+        if events & poll::OUT != 0 {
+            self.signal(raw::SOCK_WAKE_SPACE, raw::POLL_OUT);
+        }
+    }
+
+    /// Sends SIGIO, if the program has asked for it.
+    #[inline(always)]
+    fn signal(&self, how: c_uint, band: c_uint) {
+        // SAFETY: By the invariant the queue is valid, and RCU is held.
+        unsafe { raw::rs_sock_wake_async(self.0, how as c_int, band as c_int) };
     }
 }
 
 impl Sock {
+    /// Returns `SO_SNDTIMEO`, or no time at all for a nonblocking call.
     #[inline]
-    pub fn send_patience(&self, nonblocking: bool) -> Patience {
-        // SAFETY: Only reads a field.
+    pub fn send_timeout(&self, nonblocking: bool) -> Timeout {
+        // SAFETY: The helper only reads a field.
         let timeout = unsafe { raw::rs_sock_send_timeout(self.as_raw()) };
-        Patience(if nonblocking { 0 } else { timeout })
+        Timeout(if nonblocking { 0 } else { timeout })
     }
 
+    /// Returns `SO_RCVTIMEO`, or no time at all for a nonblocking call.
     #[inline]
-    pub fn receive_patience(&self, nonblocking: bool) -> Patience {
-        // SAFETY: Only reads a field.
+    pub fn receive_timeout(&self, nonblocking: bool) -> Timeout {
+        // SAFETY: The helper only reads a field.
         let timeout = unsafe { raw::rs_sock_receive_timeout(self.as_raw()) };
-        Patience(if nonblocking { 0 } else { timeout })
+        Timeout(if nonblocking { 0 } else { timeout })
     }
 
-    /// How long `close` waits for its data to leave.
-    pub fn linger_patience(&self) -> Patience {
-        // SAFETY: These only read fields of the sock and of the current task.
-        Patience(unsafe {
-            let lingers = raw::rs_sock_lingers(self.as_raw()) && !raw::rs_exiting();
-            if lingers {
-                raw::rs_sock_linger_time(self.as_raw())
-            } else {
-                0
-            }
-        })
-    }
-
-    /// Who waits on a watched socket, or wants its SIGIO, if anyone does. Their condition must have
-    /// changed under a lock that they take to check it.
-    #[inline(always)]
-    pub fn waiters<'a>(&self, _: &'a rcu::Guard) -> Option<Waiters<'a>> {
-        // SAFETY: The queue is read, and stays valid, under RCU.
-        unsafe {
-            let queue = NonNull::new(raw::rs_sock_wq(self.as_raw()))?.as_ptr();
-            // The watch is always there, and cares only while the socket has no file.
-            let is_awaited = !raw::rs_wq_has_one_waiter(queue)
-                || !raw::rs_wq_has_file(queue)
-                || raw::rs_wq_has_signals(queue);
-            is_awaited.then_some(Waiters(queue, PhantomData))
+    /// Returns how long `close` waits for its data to leave. An exiting task doesn't wait.
+    pub fn linger_timeout(&self) -> Timeout {
+        // SAFETY: The helper only reads the current task's flags.
+        if self.lingers() && !unsafe { raw::rs_exiting() } {
+            Timeout(self.linger_time())
+        } else {
+            Timeout(0)
         }
     }
 
+    /// Returns the wait queue, unless the sock has left its socket.
+    #[inline(always)]
+    fn wait_queue<'a>(&self, _: &'a rcu::Guard) -> Option<Waiters<'a>> {
+        // SAFETY: The guard shows that the pointer is read under RCU.
+        let queue = NonNull::new(unsafe { raw::rs_sock_wq(self.as_raw()) })?;
+        Some(Waiters(queue.as_ptr(), PhantomData))
+    }
+
+    /// Returns a watched socket's wait queue, if anyone waits on it or wants its SIGIO. Their
+    /// condition must have changed under a lock that they take to check it.
+    #[inline(always)]
+    pub fn waiters<'a>(&self, rcu: &'a rcu::Guard) -> Option<Waiters<'a>> {
+        let waiters = self.wait_queue(rcu)?;
+        // The watch is always on the queue, and needs our wake-ups only while there is no file.
+        // SAFETY: Each helper reads one field of the queue or its socket, which RCU keeps valid.
+        let is_awaited = unsafe {
+            !raw::rs_wq_has_one_waiter(waiters.0)
+                || !raw::rs_wq_has_file(waiters.0)
+                || raw::rs_wq_has_signals(waiters.0)
+        };
+        is_awaited.then_some(waiters)
+    }
+
+    /// Returns whether anyone waits on a watched socket, or wants its SIGIO.
     pub fn is_awaited(&self) -> bool {
         self.waiters(&rcu::read_lock()).is_some()
     }
 
+    /// Wakes those who wait for `events`, under the condition that [`Self::waiters`] states.
     #[inline]
     pub fn wake(&self, events: u32) {
         if let Some(waiters) = self.waiters(&rcu::read_lock()) {
@@ -172,13 +194,13 @@ impl Sock {
         }
     }
 
-    /// The same for a condition that waiters check without a lock.
+    /// Wakes those who wait for `events`, even if they check their condition without a lock.
     pub fn wake_always(&self, events: u32) {
-        crate::sys::compat::full_barrier();
+        sys::compat::full_barrier();
         self.wake(events);
     }
 
-    /// Makes every waiter look again. SIGIO announces the most important of `events`, if any.
+    /// Wakes every waiter. SIGIO announces the most important of `events`, if there is one.
     pub fn wake_all(&self, events: u32) {
         let signals = [
             (poll::ERR, raw::SOCK_WAKE_IO, raw::POLL_ERR),
@@ -186,69 +208,68 @@ impl Sock {
             (poll::IN, raw::SOCK_WAKE_WAITD, raw::POLL_IN),
             (poll::OUT, raw::SOCK_WAKE_IO, raw::POLL_OUT),
         ];
-        let _rcu = rcu::read_lock();
-        // SAFETY: The queue is read, and stays valid, under RCU.
-        unsafe {
-            let queue = raw::rs_sock_wq(self.as_raw());
-            if queue.is_null() {
-                return;
-            }
-            raw::rs_wq_wake_all(queue);
-            if let Some(&(_, how, band)) = signals.iter().find(|signal| events & signal.0 != 0) {
-                raw::rs_wq_signal(queue, how as c_int, band as c_int);
-            }
+        let rcu = rcu::read_lock();
+        let Some(waiters) = self.wait_queue(&rcu) else {
+            return;
+        };
+        // SAFETY: The queue is valid under RCU.
+        unsafe { raw::rs_wake_up_all(waiters.0) };
+        if let Some(&(_, how, band)) = signals.iter().find(|signal| events & signal.0 != 0) {
+            waiters.signal(how, band);
         }
     }
 
+    /// Sends SIGURG to the socket's owner.
     pub fn send_sigurg(&self) {
         // SAFETY: The callback lock keeps the sock's socket, and so its file, from being released.
-        unsafe {
-            raw::rs_callbacks_read_lock(self.as_raw());
-            raw::sk_send_sigurg(self.as_raw());
-            raw::rs_callbacks_read_unlock(self.as_raw());
-        }
+        self.with_callbacks_read_locked(|| unsafe { raw::sk_send_sigurg(self.as_raw()) });
     }
 }
 
 impl Socket {
     /// Sleeps until the next wake-up, unless `ready`, which must not sleep, already holds.
     #[inline]
-    pub fn sleep_unless(&self, patience: &mut Patience, ready: impl FnOnce() -> bool) -> Result {
-        self.sleep(false, patience, ready)
+    pub fn sleep_unless(&self, timeout: &mut Timeout, ready: impl FnOnce() -> bool) -> Result {
+        self.sleep(false, timeout, ready)
     }
 
-    /// The same, but one wake-up rouses only one such sleeper.
-    pub fn take_turn_unless(
+    /// Does what `sleep_unless` does, as an exclusive waiter: each wake-up wakes only one of those.
+    pub fn sleep_exclusive_unless(
         &self,
-        patience: &mut Patience,
+        timeout: &mut Timeout,
         ready: impl FnOnce() -> bool,
     ) -> Result {
-        self.sleep(true, patience, ready)
+        self.sleep(true, timeout, ready)
     }
 
     fn sleep(
         &self,
         exclusive: bool,
-        patience: &mut Patience,
+        timeout: &mut Timeout,
         ready: impl FnOnce() -> bool,
     ) -> Result {
-        patience.check()?;
-        // SAFETY: The entry stays in place until `finish_wait`, and the queue is the socket's own.
-        unsafe {
-            let queue = raw::rs_socket_waiters(self.as_raw());
-            let mut entry: raw::wait_queue_entry = blank();
-            let entry = &raw mut entry;
-            raw::rs_init_wait(entry);
-            if exclusive {
-                raw::prepare_to_wait_exclusive(queue, entry, raw::TASK_INTERRUPTIBLE as c_int);
-            } else {
-                raw::prepare_to_wait(queue, entry, raw::TASK_INTERRUPTIBLE as c_int);
-            }
-            if !ready() {
-                patience.0 = raw::schedule_timeout(patience.0);
-            }
-            raw::finish_wait(queue, entry);
+        sys::might_sleep();
+        timeout.check()?;
+        // SAFETY: The helper returns a field of the socket, which outlives this call.
+        let queue = unsafe { raw::rs_socket_waiters(self.as_raw()) };
+        let mut entry: raw::wait_queue_entry = pin_init::zeroed();
+        let entry = &raw mut entry;
+        // SAFETY: The entry is a local that is on no queue.
+        unsafe { raw::rs_init_wait(entry) };
+        let state = raw::TASK_INTERRUPTIBLE as c_int;
+        if exclusive {
+            // SAFETY: The entry is initialised, and stays in place until `finish_wait`.
+            unsafe { raw::prepare_to_wait_exclusive(queue, entry, state) };
+        } else {
+            // SAFETY: The entry is initialised, and stays in place until `finish_wait`.
+            unsafe { raw::prepare_to_wait(queue, entry, state) };
         }
+        if !ready() {
+            // SAFETY: A call on a socket runs in process context.
+            timeout.0 = unsafe { raw::schedule_timeout(timeout.0) };
+        }
+        // SAFETY: The entry was prepared on this queue.
+        unsafe { raw::finish_wait(queue, entry) };
         Ok(())
     }
 }

@@ -41,11 +41,11 @@ TRACE_EVENT(smcr_link_down,
 	TP_printk("lnk=%016llx lgr=%016llx net=%llu state=%d dev=%s",
 		  __entry->lnk, __entry->lgr, __entry->net_cookie, __entry->state, __get_str(name)));
 
-/* In events.c */
-void rs_trace_fallback(u64 cookie, u64 net, u32 reason);
-void rs_trace_sent(u64 cookie, u64 net, size_t bytes, const char *device);
-void rs_trace_received(u64 cookie, u64 net, size_t bytes, const char *device);
-void rs_trace_link_down(u8 link, u32 group, u64 net, int was, const char *device);
+/* events.c defines these. */
+void rs_trace_smc_switch_to_fallback(u64 cookie, u64 net, u32 reason);
+void rs_trace_smc_tx_sendmsg(u64 cookie, u64 net, size_t bytes, const char *device);
+void rs_trace_smc_rx_recvmsg(u64 cookie, u64 net, size_t bytes, const char *device);
+void rs_trace_smcr_link_down(u8 link, u32 group, u64 net, int was, const char *device);
 
 #endif
 

@@ -17,7 +17,7 @@ static int tcp_offset(struct sk_buff *skb)
 
 	return protocol == IPPROTO_TCP ? offset : -1;
 }
-/* Whether it is a SYN or SYN-ACK as TCP made it: no data, no outer header, and no checksum yet. */
+/* Whether the packet is a SYN or SYN-ACK as TCP made it: no data, no outer header, and no checksum yet. */
 bool rs_skb_is_bare_syn(struct sk_buff *skb)
 {
 	int offset = tcp_offset(skb);
@@ -26,7 +26,7 @@ bool rs_skb_is_bare_syn(struct sk_buff *skb)
 	       !skb_is_nonlinear(skb) && !skb_shared(skb) && skb->len >= offset + sizeof(struct tcphdr) &&
 	       skb->len == offset + tcp_hdrlen(skb) && tcp_hdr(skb)->syn;
 }
-/* A SYN shares its buffer with the copy that TCP keeps for retransmission. */
+/* Makes room at the tail. A SYN shares its buffer with the copy that TCP keeps for retransmission. */
 bool rs_skb_own_tail(struct sk_buff *skb, u32 len) { return (!skb_cloned(skb) && skb_tailroom(skb) >= len) || !pskb_expand_head(skb, 0, len, GFP_ATOMIC); }
 void rs_skb_add_tcp_option(struct sk_buff *skb, const u8 *option, u32 len)
 {
@@ -44,12 +44,15 @@ void rs_skb_add_tcp_option(struct sk_buff *skb, const u8 *option, u32 len)
 	}
 }
 
-/* Requests. A wish names its SYN, since a real-time kernel may preempt the task that made it. */
-static DEFINE_PER_CPU(u64, rs_smc_wish);
-static u64 wish_for(__be16 port, u32 sequence) { return BIT_ULL(48) | (u64)ntohs(port) << 32 | sequence; }
-void rs_wish_smc_for(const struct sk_buff *syn) { this_cpu_write(rs_smc_wish, wish_for(tcp_hdr(syn)->source, ntohl(tcp_hdr(syn)->seq))); }
-void rs_end_smc_wish(void) { this_cpu_write(rs_smc_wish, 0); }
-bool rs_is_smc_wished_for(struct request_sock *request) { return this_cpu_read(rs_smc_wish) == wish_for(inet_rsk(request)->ir_rmt_port, tcp_rsk(request)->rcv_isn); }
+/*
+ * Requests. The per-CPU word identifies the SYN that is being answered with the option. A mere flag
+ * wouldn't do, since a real-time kernel may preempt the task that set it.
+ */
+static DEFINE_PER_CPU(u64, rs_smc_syn);
+static u64 syn_id(__be16 port, u32 sequence) { return BIT_ULL(48) | (u64)ntohs(port) << 32 | sequence; }
+void rs_set_smc_syn(const struct sk_buff *syn) { this_cpu_write(rs_smc_syn, syn_id(tcp_hdr(syn)->source, ntohl(tcp_hdr(syn)->seq))); }
+void rs_clear_smc_syn(void) { this_cpu_write(rs_smc_syn, 0); }
+bool rs_request_is_for_smc_syn(struct request_sock *request) { return this_cpu_read(rs_smc_syn) == syn_id(inet_rsk(request)->ir_rmt_port, tcp_rsk(request)->rcv_isn); }
 struct sock *rs_request_listener(struct request_sock *request) { return request->rsk_listener; }
 /* Sets the transmit queue unless it is set, and returns what it then is. */
 u16 rs_request_settle_queue(struct request_sock *request, u16 queue)

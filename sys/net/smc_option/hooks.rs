@@ -5,8 +5,8 @@
 use crate::sys::{
     self,
     compat::full_barrier,
-    net::{Key, Net, PerNet, Sock},
-    raw, Job, Worker,
+    net::{Key, KeyStorage, Net, PerNet, Sock},
+    raw, Work, WorkItem,
 };
 use kernel::{
     error::to_result,
@@ -17,25 +17,30 @@ use kernel::{
     },
 };
 
-/// The hooks outlast their last user by one to two of these, so that a run of short connections
-/// doesn't patch the kernel's code for each.
+/// The hooks stay for one to two of these periods after their last user has gone, so that a run of
+/// short connections doesn't patch the kernel's code for each.
 const LINGER_MS: u32 = 5000;
 
+/// One namespace's netfilter hooks, and the count of their users.
+///
 /// # Invariants
 ///
 /// While the mutex is free, `registered` says whether the namespace has the hooks.
 #[pin_data]
 pub(super) struct Hooks {
-    /// `None` once the namespace or the module is going.
+    /// The namespace, or `None` once it or the module is going away.
     #[pin]
     net: Mutex<Option<LiveNet>>,
     registered: Atomic<bool>,
     users: Atomic<i32>,
+    /// Whether a user has gone since the work item last ran.
     was_used: Atomic<bool>,
     #[pin]
-    job: Job<Self>,
+    work: Work<Self>,
 }
 
+/// A pointer to a namespace, without a reference.
+///
 /// # Invariants
 ///
 /// The namespace has not been freed. `retire` comes before that, and drops this.
@@ -49,20 +54,20 @@ impl Hooks {
         let net = self.net.lock();
         if !self.registered.load(Relaxed) {
             // SAFETY: The namespace is live, and doesn't have the hooks.
-            to_result(unsafe { raw::rs_register_net_hooks(net.as_ref().ok_or(ENODEV)?.0) })?;
+            to_result(unsafe { raw::rs_nf_register_net_hooks(net.as_ref().ok_or(ENODEV)?.0) })?;
             self.registered.store(true, Release);
         }
         Ok(())
     }
 
     fn review_later(self: &Arc<Self>) {
-        self.run_at(sys::now().after(LINGER_MS));
+        self.queue_at(sys::now().after(LINGER_MS));
     }
 }
 
-impl Worker for Hooks {
-    fn job(&self) -> &Job<Self> {
-        &self.job
+impl WorkItem for Hooks {
+    fn work(&self) -> &Work<Self> {
+        &self.work
     }
 
     fn run(this: &Arc<Self>) {
@@ -73,12 +78,13 @@ impl Worker for Hooks {
         if this.was_used.xchg(false, Relaxed) {
             return this.review_later();
         }
-        // A new user counts itself and then reads the flag, so one of us sees the other.
+        // A new user increments `users` and then reads `registered`. With this barrier, either it
+        // sees the flag clear or we see its count.
         this.registered.store(false, Relaxed);
         full_barrier();
         if this.users.load(Relaxed) == 0 {
             // SAFETY: The namespace is live, and has the hooks.
-            unsafe { raw::rs_unregister_net_hooks(net.0) };
+            unsafe { raw::rs_nf_unregister_net_hooks(net.0) };
         } else {
             this.registered.store(true, Release);
         }
@@ -86,10 +92,10 @@ impl Worker for Hooks {
 }
 
 impl PerNet for Hooks {
-    fn key() -> &'static Key<Self> {
-        static KEY: Key<Hooks> = Key::new();
-        &KEY
-    }
+    const KEY: Key<Self> = {
+        static STORAGE: KeyStorage<Hooks> = KeyStorage::new();
+        Key::new(&STORAGE)
+    };
 
     fn new(net: &Net) -> Result<Arc<Self>> {
         let hooks = pin_init!(Self {
@@ -97,7 +103,7 @@ impl PerNet for Hooks {
             registered: Atomic::new(false),
             users: Atomic::new(0),
             was_used: Atomic::new(false),
-            job <- Job::new(),
+            work <- Work::new(),
         });
         Arc::pin_init(hooks, GFP_KERNEL_ACCOUNT)
     }
@@ -106,9 +112,9 @@ impl PerNet for Hooks {
         let mut net = this.net.lock();
         if let Some(net) = net.take().filter(|_| this.registered.xchg(false, Relaxed)) {
             // SAFETY: The namespace is live, and has the hooks.
-            unsafe { raw::rs_unregister_net_hooks(net.0) };
+            unsafe { raw::rs_nf_unregister_net_hooks(net.0) };
         }
-        this.cancel_deadline();
+        this.cancel_timer();
     }
 }
 
@@ -117,17 +123,17 @@ impl PerNet for Hooks {
 pub struct HookUse(Option<Arc<Hooks>>);
 
 impl HookUse {
-    /// Sleeps.
+    /// Registers the hooks in the sock's namespace, unless they are there already. Sleeps.
     pub fn new(sock: &Sock) -> Result<Self> {
+        sys::might_sleep();
         if !super::is_ours() {
             return Ok(Self(None));
         }
         let hooks = sock.net().get::<Hooks>().ok_or(ENODEV)?;
         hooks.users.fetch_add(1, Full);
         let counted = Self(Some(hooks));
-        match &counted.0 {
-            Some(hooks) if !hooks.registered.load(Acquire) => hooks.register()?,
-            _ => {}
+        if let Some(hooks) = counted.0.as_ref().filter(|it| !it.registered.load(Acquire)) {
+            hooks.register()?;
         }
         Ok(counted)
     }
@@ -135,11 +141,15 @@ impl HookUse {
 
 impl Drop for HookUse {
     fn drop(&mut self) {
+        sys::might_sleep();
         if let Some(hooks) = &self.0 {
             hooks.was_used.store(true, Relaxed);
             if hooks.users.fetch_sub(1, Full) == 1 {
                 // A kernel socket can outlast its namespace, and no timer may outlast the module.
-                hooks.net.lock().as_ref().inspect(|_| hooks.review_later());
+                let net = hooks.net.lock();
+                if net.is_some() {
+                    hooks.review_later();
+                }
             }
         }
     }

@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Our own SMC option at the end that listens.
+//! Our handling of the SMC option at the end that listens.
 //!
-//! TCP makes a request and sends its SYN-ACK in one call, so the listener's wish waits in a per-CPU
-//! word meanwhile. The first SYN-ACK to reach the hook settles the request, for its retransmissions
-//! and its child. A SYN cookie has no request, and so no option.
+//! TCP creates a request and sends its SYN-ACK in one call. During that call, a per-CPU word
+//! identifies the SYN that is to be answered with the option. The first SYN-ACK to reach the hook
+//! fixes the result for the request's retransmissions and for its child. A SYN cookie has no
+//! request, and so gets no option.
 //!
-//! The request's `smc_ok` can't hold the result: without `CONFIG_SMC` it starts out as whatever was
-//! in that memory. Its transmit queue always starts out unset, TCP never sets it, and a number that
-//! no device has is ignored. So two such numbers hold the result.
+//! The request's `smc_ok` can't hold the result, because without `CONFIG_SMC` it is never
+//! initialised. Its transmit queue always starts out unset, TCP never sets it, and a number that no
+//! device has is ignored. So two such numbers hold the result.
 
 use super::segment::{self, Segment};
 use crate::{
-    clc::tcp_option::Presence,
-    sys::{net::registration::tables, raw},
+    clc::tcp_option::{Presence, PADDED},
+    sys::{net::listener_ops, raw},
 };
 
 const AGREED: u16 = 0xfffe;
@@ -33,16 +34,16 @@ pub(in crate::sys::net) unsafe fn answer_syn<R>(
     if !super::is_ours() || unsafe { segment::presence(syn) } != Presence::Present || !accepts() {
         return conn_request();
     }
-    // SAFETY: Reads the same header. With bottom halves off, the task stays on this CPU.
-    unsafe { raw::rs_wish_smc_for(syn) };
+    // SAFETY: TCP has checked the header. With bottom halves off, the task stays on this CPU.
+    unsafe { raw::rs_set_smc_syn(syn) };
     let result = conn_request();
-    // SAFETY: Stores one per-CPU word.
-    unsafe { raw::rs_end_smc_wish() };
+    // SAFETY: The helper stores one per-CPU word.
+    unsafe { raw::rs_clear_smc_syn() };
     result
 }
 
-/// Returns whether the packet may pass. One that lacks the option which an earlier one had must
-/// not, or the two ends would disagree.
+/// Adds the option to a SYN-ACK that should have it, and returns whether the packet may pass. A
+/// retransmission that lacks the option of the first must not, or the two ends would disagree.
 ///
 /// # Safety
 ///
@@ -51,23 +52,34 @@ pub(super) unsafe fn write_syn_ack(
     skb: *mut raw::sk_buff,
     request: *mut raw::request_sock,
 ) -> bool {
-    // SAFETY: A request that owns a packet holds its listener, which is a TCP or MPTCP subflow sock.
-    let ops = unsafe { raw::rs_tcp_family_ops(raw::rs_request_listener(request)) };
-    if ![false, true]
-        .map(|ipv6| tables(ipv6).gated.get().cast_const())
-        .contains(&ops)
-    {
+    // SAFETY: A request that owns a packet holds its listener, which is a TCP sock.
+    if !unsafe { listener_ops::has_our_ops(raw::rs_request_listener(request)) } {
         return true;
     }
-    // SAFETY: Both helpers only read the request, or exchange one of its fields atomically.
-    let settle = |can_have_it| unsafe {
-        let agrees = can_have_it && raw::rs_is_smc_wished_for(request);
-        raw::rs_request_settle_queue(request, if agrees { AGREED } else { REFUSED }) == AGREED
+    let settle = |can_have_it| {
+        // SAFETY: The helper only reads the request, which the packet holds.
+        let agrees = can_have_it && unsafe { raw::rs_request_is_for_smc_syn(request) };
+        let result = if agrees { AGREED } else { REFUSED };
+        // SAFETY: The helper exchanges one field of the request atomically.
+        AGREED == unsafe { raw::rs_request_settle_queue(request, result) }
     };
     // SAFETY: The packet is the hook's until this returns.
-    unsafe { Segment::new(skb) }.is_none_or(|segment| segment.append_if(settle))
+    unsafe { Segment::new(skb) }.is_none_or(|segment| segment.append_if(|_| &PADDED, settle))
 }
 
+/// Returns whether the request's child may be an SMC one. A request that has no result yet is
+/// refused from now on.
+///
+/// # Safety
+///
+/// `request` is about to get its child.
+pub(in crate::sys::net) unsafe fn may_have_agreed(request: *mut raw::request_sock) -> bool {
+    // SAFETY: The helper exchanges one field of the request atomically.
+    !super::is_ours() || unsafe { raw::rs_request_settle_queue(request, REFUSED) } == AGREED
+}
+
+/// Copies the request's result to its child.
+///
 /// # Safety
 ///
 /// `child` has just been made from `request`, and is locked.
@@ -76,10 +88,9 @@ pub(in crate::sys::net) unsafe fn pass_to_child(
     child: *mut raw::sock,
 ) {
     if super::is_ours() {
-        // SAFETY: The request is still the caller's, and the child's lock covers the bit.
-        unsafe {
-            let agreed = raw::rs_request_settle_queue(request, REFUSED) == AGREED;
-            raw::rs_tcp_set_smc_ok(child, agreed);
-        }
+        // SAFETY: The caller still holds the request.
+        let has_agreed = unsafe { may_have_agreed(request) };
+        // SAFETY: The child is locked, and its lock covers the bit.
+        unsafe { raw::rs_tcp_set_smc_ok(child, has_agreed) };
     }
 }

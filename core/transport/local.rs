@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The local device, on which both ends of a connection are in this kernel.
+//!
+//! The two ends share one lock, and each applies its CDC messages to the other directly. There is
+//! no ring: the writer puts its bytes straight into the reader's chain of pages, and they count as
+//! arrived once the producer cursor has passed them. The ring's size is only a window.
+
+mod batching;
+mod memory;
+mod pairing;
+
+pub use batching::NAP_MICROSECONDS;
+pub(super) use memory::{admit_all, after_read, chunk_added, widen_window};
+pub use pairing::{join, new_connection, peer_window, reject, set_options};
+
+use self::batching::Batching;
+use super::{Pieces, Sent, Transport, TransportInfo};
+use crate::{
+    cdc::{Flow, Message, Span},
+    core::connection::{Chunks, Connection, Effects, Guard, State},
+    sys::{
+        net::{poll, Outgoing},
+        Pages,
+    },
+    wire::Instant,
+};
+use kernel::sync::{rcu, Arc};
+
+#[derive(Default)]
+pub struct Local {
+    stage: Stage,
+    /// Our token. The peer's differs from it in the lowest bit.
+    token: u64,
+    /// The other end, for as long as it takes messages.
+    peer: Option<Arc<Connection>>,
+    /// Our message for the peer, which is applied before the lock is released.
+    message: Option<Message>,
+    /// The bytes that the peer has written and our program has not read.
+    chunks: Chunks,
+    /// The number of bytes in the stream before those in `chunks`.
+    freed: u64,
+    /// When `chunks` frees the empty chunks that it keeps for a bulk stream.
+    spent_until: Option<Instant>,
+    /// The budget has refused the peer's writer, which goes on once our program has read.
+    blocks_peer: bool,
+    /// The wider window that our reader has been given because it stalled.
+    stalled_window: u32,
+    /// The most unread bytes that our cgroup could pay for, if it has refused a chunk.
+    cgroup_limit: Option<u32>,
+    batching: Batching,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    #[default]
+    Detached,
+    /// The end receives, but doesn't send yet.
+    Attached,
+    Open,
+}
+
+impl Local {
+    /// Returns the local end in `transport`. Both states of a local connection have one.
+    #[inline]
+    fn of(transport: &mut Transport) -> Option<&mut Self> {
+        let Transport::Local(local) = transport else {
+            return None;
+        };
+        Some(local)
+    }
+
+    #[inline]
+    pub(super) fn is_attached(&self) -> bool {
+        self.stage != Stage::Detached
+    }
+
+    /// Returns whether the end was attached.
+    pub(super) fn detach(&mut self) -> bool {
+        core::mem::take(&mut self.stage) != Stage::Detached
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.peer = None;
+        self.chunks.clear();
+    }
+
+    #[inline]
+    pub(super) fn peer(&self) -> Option<&Arc<Connection>> {
+        self.peer.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn chunks(&mut self) -> &mut Chunks {
+        &mut self.chunks
+    }
+
+    #[inline(always)]
+    pub(super) fn find(&self, before: u64, span: Span) -> Option<(&Pages, Pieces, u32)> {
+        let skipped = before.wrapping_sub(self.freed) as u32;
+        let (pages, offset, len) = self.chunks.piece(skipped, span.len).ok()?;
+        Some((pages, [(offset, len), (0, 0)], len))
+    }
+
+    /// The peer has the bytes already, so only the producer cursor moves.
+    #[inline]
+    pub(super) fn transmit(&mut self, flow: &mut Flow, limit: u32) -> Sent {
+        if self.stage != Stage::Open {
+            return Sent::Blocked;
+        }
+        flow.outbound.produce(limit);
+        self.message = Some(flow.announce());
+        Sent::Released(limit)
+    }
+
+    #[inline]
+    pub(super) fn has_message(&self) -> bool {
+        self.message.is_some()
+    }
+
+    #[inline]
+    pub(super) fn note_write(&mut self) {
+        self.batching.note_reply();
+    }
+
+    #[inline]
+    pub(super) fn should_nap(&mut self) -> bool {
+        let allows_delay = |peer: &Arc<Connection>| !peer.sock.has_no_delay();
+        self.batching.should_nap() && self.peer.as_ref().is_some_and(allows_delay)
+    }
+
+    pub(super) fn info(&self) -> Option<TransportInfo> {
+        (self.stage == Stage::Open).then_some(TransportInfo::Local { token: self.token })
+    }
+}
+
+pub(super) fn open(state: &mut State, window: u32) {
+    if let Some(local) = Local::of(&mut state.transport) {
+        local.stage = Stage::Open;
+    }
+    state.flow.outbound.open(window);
+}
+
+#[inline]
+fn take_message(state: &mut State) -> Option<Message> {
+    Local::of(&mut state.transport)?.message.take()
+}
+
+/// Passes messages back and forth until neither end has one, and releases the lock.
+#[inline(never)]
+pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &mut Effects) {
+    let (state, other) = guard.both();
+    let mut next = take_message(state);
+    let Some(peer) = state.transport.reader().cloned() else {
+        return;
+    };
+    let mut peer_effects = Effects::default();
+    while let Some(message) = next {
+        receive(&peer, other, state, &mut peer_effects, &message);
+        if let Some(answer) = take_message(other) {
+            receive(connection, state, other, effects, &answer);
+        }
+        next = take_message(state);
+    }
+    // The reference would keep the sock of an end that needs no more messages.
+    if state.flow.needs_no_message() {
+        forget_peer(other);
+    }
+    if other.flow.needs_no_message() {
+        forget_peer(state);
+    }
+    drop(guard);
+    peer.run_effects(peer_effects);
+}
+
+#[inline]
+fn forget_peer(state: &mut State) {
+    if let Some(local) = Local::of(&mut state.transport) {
+        local.peer = None;
+    }
+}
+
+/// Applies a message from `sender` to the end that has `state`.
+#[inline(never)]
+fn receive(
+    connection: &Connection,
+    state: &mut State,
+    sender: &mut State,
+    effects: &mut Effects,
+    message: &Message,
+) {
+    let before = state.flow.inbound.received();
+    connection.apply(state, effects, message);
+    if state.flow.inbound.received() != before {
+        // The window is fitted on each arrival, since nothing reports a change of `SO_RCVBUF`.
+        let was_full = state.flow.inbound.is_full();
+        memory::fit_window(connection, state, sender);
+        if !was_full && state.flow.inbound.is_full() {
+            connection.note_full(state, effects);
+        }
+    }
+    connection.finish_update(state, effects);
+}
+
+/// Gives the peer all of a short message without a CDC message, if only cursors would change.
+#[inline(always)]
+pub(super) fn try_send(connection: &Connection, message: &mut Outgoing<'_>, len: u32) -> bool {
+    let mut guard = connection.state.lock();
+    let (state, other) = guard.both();
+    let (Transport::Local(ours), Transport::Local(theirs)) =
+        (&mut state.transport, &mut other.transport)
+    else {
+        return false;
+    };
+    let Some(peer) = &ours.peer else {
+        return false;
+    };
+    let is_copied = state.flow.can_hand_over(&other.flow, len)
+        && connection.sending.is_free()
+        && theirs
+            .chunks
+            .append(len, |buffer| message.try_append_to(buffer, len));
+    if !is_copied {
+        return false;
+    }
+    state.flow.hand_over(&mut other.flow, len);
+    ours.batching.note_reply();
+    theirs.batching.note_small_write();
+    let wakes_reader = core::mem::take(&mut other.reader_sleeps)
+        || other.flow.inbound.reaches_low_water(peer.sock.low_water());
+    let rcu = rcu::read_lock();
+    let waiters = wakes_reader.then(|| peer.sock.waiters(&rcu)).flatten();
+    drop(guard);
+    if let Some(waiters) = waiters {
+        waiters.wake(poll::IN);
+    }
+    true
+}

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! SMC-D on a DIBS device. Each end has a DMB, in which the peer writes a CDC header and a ring.
+
+use super::{Ring, Sent, Transport, TransportInfo};
+use crate::{
+    cdc::{Changes, Flow, Header},
+    core::connection::{Connection, Effects, SendQueue, State},
+    ism,
+    sys::{
+        net::{poll, Sock},
+        Drain, Pages,
+    },
+};
+use kernel::{prelude::*, sync::Arc};
+
+pub struct Smcd {
+    ring: Ring,
+    attachment: Option<Attachment>,
+    writer: Writer,
+}
+
+/// The two DMBs. Dropping it sleeps.
+pub struct Attachment {
+    /// The peer's DMB, once the connection is open.
+    tx: Option<ism::Tx>,
+    rx: ism::Channel,
+}
+
+/// What a blocking writer knows about a mapped ring that is full.
+#[derive(Default)]
+pub struct Writer {
+    /// The writer sleeps until the ring has room, which saves a copy through the send queue.
+    pub waits: bool,
+    /// The peer has stopped reading, so waiting is of no use until it makes room.
+    pub has_given_up: bool,
+}
+
+/// The peer's ring, on a device that maps it into this kernel.
+pub struct MappedRing<'a> {
+    pub pages: &'a Pages,
+    /// The offset in `pages` at which the ring starts.
+    pub base: u32,
+    pub writer: &'a mut Writer,
+}
+
+/// Makes a connection that receives in the DMB `pages`, once it has been [attached](attach).
+pub fn new_connection(sock: &Sock, pages: Pages) -> Result<Arc<Connection>> {
+    Connection::new(sock, |state| {
+        state.flow = Flow::new(pages.len().saturating_sub(Header::SIZE));
+        state.transport = Transport::Smcd(Smcd {
+            ring: Ring {
+                pages,
+                base: Header::SIZE,
+            },
+            attachment: None,
+            writer: Writer::default(),
+        });
+    })
+}
+
+/// Gives the connection its DMB's registration, which needs the connection as its owner first.
+pub fn attach(connection: &Connection, rx: ism::Channel) {
+    if let Transport::Smcd(smcd) = &mut connection.state.lock().transport {
+        smcd.attachment = Some(Attachment { tx: None, rx });
+    }
+}
+
+pub(super) fn open(state: &mut State, tx: ism::Tx, buffer_size: u32) {
+    if let Transport::Smcd(Smcd {
+        attachment: Some(attachment),
+        ..
+    }) = &mut state.transport
+    {
+        attachment.tx = Some(tx);
+    }
+    let ring_size = buffer_size.saturating_sub(Header::SIZE);
+    state.flow.outbound.open(ring_size);
+    state.flow.forbid_resizing();
+}
+
+/// Whether a writer that waits for the peer's ring should look again.
+pub fn ring_has_room(flow: &Flow, queue: &SendQueue) -> bool {
+    (queue.is_empty() && flow.outbound.room() != 0) || flow.writing_is_over() || !flow.can_produce()
+}
+
+impl Smcd {
+    #[inline]
+    pub(super) fn is_attached(&self) -> bool {
+        self.attachment.is_some()
+    }
+
+    pub(super) fn detach(&mut self) -> Option<Attachment> {
+        self.attachment.take()
+    }
+
+    #[inline]
+    pub(super) fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    #[inline]
+    pub(super) fn mapped_ring(&mut self) -> Option<MappedRing<'_>> {
+        let (pages, base) = self.attachment.as_ref()?.tx.as_ref()?.mapped_ring()?;
+        Some(MappedRing {
+            pages,
+            base,
+            writer: &mut self.writer,
+        })
+    }
+
+    #[inline]
+    pub(super) fn transmit(&self, flow: &mut Flow, queue: &SendQueue, limit: u32) -> Result<Sent> {
+        let Some(Attachment { tx: Some(tx), .. }) = &self.attachment else {
+            return Ok(Sent::Blocked);
+        };
+        let moved = flow.outbound.fill(limit, u32::MAX, |to, back, most| {
+            let (pages, from, len) = queue.piece(back, most)?;
+            tx.write(to, pages, from, len).map(|()| len)
+        })?;
+        tx.publish(&flow.announce())?;
+        Ok(match moved {
+            0 => Sent::Posted,
+            len => Sent::Released(len),
+        })
+    }
+
+    #[inline]
+    pub(super) fn note_changes(&mut self, changes: &Changes) {
+        self.writer.has_given_up &= !changes.room;
+    }
+
+    #[inline]
+    pub(super) fn wake_writer(&mut self, flow: &Flow, queue: &SendQueue, effects: &mut Effects) {
+        if self.writer.waits && ring_has_room(flow, queue) {
+            self.writer.waits = false;
+            effects.events |= poll::OUT;
+        }
+    }
+
+    pub(super) fn info(&self) -> Option<TransportInfo> {
+        let Attachment { tx, rx } = self.attachment.as_ref()?;
+        Some(TransportInfo::Ism(rx.info(Some(tx.as_ref()?))))
+    }
+}
+
+/// The DMB's tasklet, which runs when the peer has changed the header before the ring.
+impl Drain for Connection {
+    fn drain(this: &Arc<Self>) -> bool {
+        this.update(|state, effects| {
+            let Transport::Smcd(smcd) = &state.transport else {
+                return;
+            };
+            if let Ok(message) = Header::read(|offset| smcd.ring.pages.load(offset)) {
+                this.apply(state, effects, &message);
+            }
+        });
+        false
+    }
+}
+
+impl ism::Owner for Connection {
+    fn device_lost(self: Arc<Self>) {
+        // The peer's last message may be in the header, and a return to TCP counts on it.
+        Self::drain(&self);
+        self.lose_transport();
+    }
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that a peer or a device may write at any time, and so is never a Rust slice.
+//!
+//! Rust's own copies must not race with a write. So the bytes are copied by C's `memcpy` and its
+//! relatives, which the kernel's memory model allows to race: each byte gets an old or a new value.
+
+mod buffer;
+
+pub use buffer::PageBuffer;
+
+use crate::sys::{errno::EOPNOTSUPP, memory, mm::scattered::Scattered, raw};
+use core::{
+    ptr::NonNull,
+    sync::atomic::{compiler_fence, Ordering},
+};
+use kernel::{
+    bindings,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Release},
+        Arc,
+    },
+};
+
+/// A counted reference to contiguous pages. Every access is checked against their length.
+///
+/// # Invariants
+///
+/// `base` starts at least `capacity` bytes, which `source` keeps alive. The first `len` of them
+/// have been initialised.
+pub struct Pages {
+    base: NonNull<u8>,
+    len: u32,
+    /// It is more than `len` only for the pages of a [`PageBuffer`].
+    capacity: u32,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    /// A folio of `capacity` bytes, which are counted as used. Its handles share one reference.
+    Own,
+    /// A folio that someone else allocated. Each handle holds a reference to it.
+    Foreign,
+    /// Memory from `vmalloc`.
+    Scattered { _memory: Arc<Scattered> },
+}
+
+// SAFETY: The memory belongs to no thread, and its counts are atomic.
+unsafe impl Send for Pages {}
+// SAFETY: The bytes are reached only by atomics and by C's copies, both of which may race.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    /// Allocates at least `len` zeroed bytes. It fails rather than wait for compaction, or have a
+    /// process killed.
+    pub fn zeroed(len: u32) -> Result<Self> {
+        Self::allocate(len, true)
+    }
+
+    /// Allocates `len` zeroed bytes in single pages. `len` is a multiple of the page size.
+    pub fn scattered(len: u32) -> Result<Self> {
+        let memory = Arc::new(Scattered::zeroed(len)?, GFP_KERNEL_ACCOUNT)?;
+        Ok(Self {
+            base: memory.base,
+            len,
+            capacity: len,
+            source: Source::Scattered { _memory: memory },
+        })
+    }
+
+    /// Whether a device can be given any range of it in one piece.
+    pub(in crate::sys) fn is_contiguous(&self) -> bool {
+        !matches!(self.source, Source::Scattered { .. })
+    }
+
+    /// Splits the memory into physically contiguous pieces of one size.
+    pub(in crate::sys) fn pieces(&self) -> impl Iterator<Item = Result<Self>> + '_ {
+        let len = if self.is_contiguous() {
+            self.len
+        } else {
+            PAGE_SIZE as u32
+        };
+        (0..self.len)
+            .step_by(len.max(1) as usize)
+            .map(move |offset| {
+                if self.is_contiguous() {
+                    return Ok(self.clone());
+                }
+                let mapped = self.at(offset, len)?;
+                // SAFETY: `at` checked that the address lies in our `vmalloc` allocation.
+                let page = unsafe { raw::rs_vmalloc_page_address(mapped.cast()) };
+                // SAFETY: That allocation keeps the page alive during the call.
+                unsafe { Self::share(page, len) }
+            })
+    }
+
+    /// Allocates a folio of at least `len` bytes. Unless it is zeroed, none of them can be read
+    /// yet.
+    fn allocate(len: u32, zero: bool) -> Result<Self> {
+        let len = len
+            .max(PAGE_SIZE as u32)
+            .checked_next_power_of_two()
+            .ok_or(ENOMEM)?;
+        let order = len
+            .trailing_zeros()
+            .saturating_sub(PAGE_SIZE.trailing_zeros());
+        // SAFETY: The helper only allocates, and an impossible order fails.
+        let base = unsafe { raw::rs_folio_alloc(order, zero) };
+        let base = NonNull::new(base.cast()).ok_or(ENOMEM)?;
+        memory::count(len as isize);
+        Ok(Self {
+            base,
+            len: if zero { len } else { 0 },
+            capacity: len,
+            source: Source::Own,
+        })
+    }
+
+    /// Takes a reference on a driver's buffer, so that it outlasts the driver's own.
+    ///
+    /// # Safety
+    ///
+    /// `base` is a live allocation of `len` initialised bytes.
+    pub(in crate::sys) unsafe fn share(base: *mut c_void, len: u32) -> Result<Self> {
+        // SAFETY: The helper checks the address before it looks at the folio, which is alive.
+        if !unsafe { raw::rs_is_folio(base, len as usize) } {
+            return Err(EOPNOTSUPP);
+        }
+        // SAFETY: `base` starts a live folio, as was just checked.
+        unsafe { raw::rs_folio_get(base) };
+        Ok(Self {
+            base: NonNull::new(base.cast()).ok_or(ENOMEM)?,
+            len,
+            capacity: len,
+            source: Source::Foreign,
+        })
+    }
+
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// Returns the address of `len` bytes at `offset`, if they lie inside.
+    #[inline]
+    pub(in crate::sys) fn at(&self, offset: u32, len: u32) -> Result<*mut u8> {
+        match offset.checked_add(len) {
+            Some(end) if end <= self.len => Ok(self.base.as_ptr().wrapping_add(offset as usize)),
+            _ => Err(ERANGE),
+        }
+    }
+
+    #[inline]
+    pub fn read<const N: usize>(&self, offset: u32) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_into(offset, &mut bytes).map(|()| bytes)
+    }
+
+    #[inline]
+    pub fn read_into(&self, offset: u32, bytes: &mut [u8]) -> Result {
+        let from = self.at(offset, u32::try_from(bytes.len())?)?;
+        // SAFETY: `at` checked the range, and no slice lies in these pages, so nothing overlaps.
+        unsafe { bindings::memcpy(bytes.as_mut_ptr().cast(), from.cast(), bytes.len()) };
+        // The compiler knows `memcpy`. It must not read the pages again in place of the copy, since
+        // a peer could change a value that has been checked.
+        compiler_fence(Ordering::SeqCst);
+        Ok(())
+    }
+
+    pub fn write(&self, offset: u32, bytes: &[u8]) -> Result {
+        let to = self.at(offset, u32::try_from(bytes.len())?)?;
+        // SAFETY: `at` checked the range, and no slice lies in these pages, so nothing overlaps.
+        unsafe { bindings::memcpy(to.cast(), bytes.as_ptr().cast(), bytes.len()) };
+        Ok(())
+    }
+
+    pub fn copy_from(&self, offset: u32, source: &Pages, source_offset: u32, len: u32) -> Result {
+        let to = self.at(offset, len)?;
+        let from = source.at(source_offset, len)?;
+        // SAFETY: `at` checked both ranges, and `memmove` allows them to overlap.
+        unsafe { bindings::memmove(to.cast(), from.cast(), len as usize) };
+        Ok(())
+    }
+
+    /// Zeroes up to `len` bytes from the start.
+    pub fn clear(&self, len: u32) {
+        // SAFETY: The length is cut to that of the pages.
+        unsafe { bindings::memset(self.base.as_ptr().cast(), 0, len.min(self.len) as usize) };
+    }
+
+    #[inline]
+    fn word(&self, offset: u32) -> Result<&Atomic<u64>> {
+        let word = self.at(offset & !7, 8)?;
+        // SAFETY: `at` checked the range, and both the pages and the offset are aligned to 8 bytes.
+        Ok(unsafe { Atomic::from_ptr(word.cast()) })
+    }
+
+    /// Reads the aligned word at `offset` atomically, with acquire ordering.
+    #[inline]
+    pub fn load(&self, offset: u32) -> Result<u64> {
+        Ok(self.word(offset)?.load(Acquire))
+    }
+
+    /// Writes the aligned word at `offset` atomically, with release ordering.
+    #[inline]
+    pub fn store(&self, offset: u32, value: u64) -> Result {
+        self.word(offset)?.store(value, Release);
+        Ok(())
+    }
+}
+
+impl Clone for Pages {
+    #[inline]
+    fn clone(&self) -> Self {
+        let base = self.base.as_ptr().cast();
+        match self.source {
+            // SAFETY: `rs_folio_alloc` made the folio, and this handle keeps it alive.
+            Source::Own => unsafe { raw::rs_folio_add_handle(base) },
+            // SAFETY: This handle's reference keeps the folio alive.
+            Source::Foreign => unsafe { raw::rs_folio_get(base) },
+            Source::Scattered { .. } => {}
+        }
+        Self {
+            base: self.base,
+            len: self.len,
+            capacity: self.capacity,
+            source: self.source.clone(),
+        }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        let base = self.base.as_ptr().cast();
+        match self.source {
+            Source::Own => {
+                // SAFETY: `rs_folio_alloc` made the folio, and this handle is counted in it.
+                if unsafe { raw::rs_folio_drop_handle(base) } {
+                    memory::count((self.capacity as isize).wrapping_neg());
+                    // SAFETY: This was the last of the handles that shared the reference.
+                    unsafe { raw::rs_folio_put(base) };
+                }
+            }
+            // SAFETY: This handle holds a reference of its own.
+            Source::Foreign => unsafe { raw::rs_folio_put(base) },
+            Source::Scattered { .. } => {}
+        }
+    }
+}
