@@ -3,13 +3,17 @@
 //! The command line. Its comments are the text of `--help` and of the manual page.
 
 use crate::{
+    commands::{exclude, save},
     error::{Error, Result, BAD_ARGUMENT},
     kernel::Transport,
     names::{self, Server},
     output::{self, escaped},
     ports::Ports,
 };
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap::{
+    error::{ContextKind, ContextValue},
+    Args, CommandFactory, Parser, Subcommand, ValueHint,
+};
 use clap_complete::Shell;
 use std::{ffi::OsString, time::Duration};
 
@@ -22,8 +26,10 @@ use std::{ffi::OsString, time::Duration};
 Examples:
   smcctl run redis-server      one program, and its children
   smcctl enable 6379           every program, on one port
+  smcctl status                what is switched on, and what SMC carries
   smcctl ss                    what carries each connection
-  smcctl doctor db1:6379       why it isn't SMC, and what to do"
+  smcctl doctor db1:6379       why it isn't SMC, and what to do
+  smcctl unload                back to TCP, while the programs run on"
 )]
 pub struct Cli {
     /// Print a listing as JSON
@@ -38,13 +44,17 @@ pub enum Command {
     /// Run a program with SMC sockets in place of its TCP sockets
     ///
     /// This holds for its children too, and needs no privilege. The program takes the place of
-    /// smcctl, so signals and the exit code are its own. If it can't be started, the exit code is
-    /// 125 (no SMC), 126 (not executable) or 127 (not found).
+    /// smcctl, so signals and the exit code are its own. If SMC isn't available, it starts on TCP
+    /// after a warning. If it isn't started, the exit code is 125 (no SMC, with --require), 126
+    /// (not executable) or 127 (not found).
     #[command(after_help = "\
 Examples:
   smcctl run redis-server --port 6379
-  smcctl run bash")]
+  smcctl run --require bash")]
     Run {
+        /// Refuse to start the program if SMC isn't available
+        #[arg(long)]
+        require: bool,
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         #[arg(value_hint = ValueHint::CommandWithArguments)]
@@ -57,20 +67,75 @@ Examples:
     #[command(after_help = "\
 Examples:
   smcctl enable
-  smcctl enable 5432,6379 8000-8099")]
+  smcctl enable postgresql,6379 8000-8099")]
     Enable(PortList),
-    /// Undo `enable`, for sockets made from now on
+    /// Undo `enable`, for connections made from now on
+    ///
+    /// Running connections keep SMC until `drain` returns them.
     #[command(after_help = "\
 Examples:
   smcctl disable
   smcctl enable && smcctl disable 22")]
     Disable(PortList),
-    /// List SMC sockets, with the reason for each that has fallen back to TCP
+    /// List or change the ports and peers that stay on TCP in this network namespace
+    ///
+    /// They stay on TCP whatever `run`, `enable` or the program asks.
+    #[command(after_help = exclude::EXAMPLES)]
+    Exclude(exclude::Arguments),
+    /// Keep the enabled ports, exclusions, EIDs and PNET IDs over a reload and a reboot
+    ///
+    /// They go in one file, which may be edited by hand, and is restored whenever the module is
+    /// loaded.
+    #[command(after_help = save::SAVE_EXAMPLES)]
+    Save(save::Location),
+    /// Put the saved settings in force, in place of the current ones
+    ///
+    /// If the file has a bad line, that is named and nothing changes.
+    #[command(after_help = save::RESTORE_EXAMPLES)]
+    Restore(save::Location),
+    /// Return running connections to TCP, and wait until they have returned
+    ///
+    /// The programs notice nothing, and tcpdump sees their bytes from then on. New connections
+    /// still get SMC. If a connection doesn't return, its process and the cause are named, and the
+    /// exit code is 1.
     #[command(after_help = "\
 Examples:
-  smcctl ss
-  smcctl ss --transport tcp --port 6379 --json")]
-    Ss(Filter),
+  smcctl drain --port redis && tcpdump -i any port 6379
+  smcctl disable && smcctl drain")]
+    Drain {
+        #[command(flatten)]
+        ports: DrainedPorts,
+        #[command(flatten)]
+        timeout: Timeout,
+    },
+    /// Give every socket of the host back to TCP, and remove the module
+    ///
+    /// The programs run on, in every network namespace. If a connection can't return to TCP, as
+    /// with the kernel's C module for a peer, its process and namespace are named, nothing more is
+    /// changed, and the exit code is 1. It succeeds if smc_rs isn't loaded.
+    #[command(after_help = "\
+Examples:
+  smcctl unload
+  smcctl save && smcctl unload --timeout 120 && modprobe smc_rs")]
+    Unload(Timeout),
+    /// Show what is enabled and excluded, what SMC carries, and which listeners need a restart
+    #[command(after_help = "\
+Examples:
+  smcctl status
+  smcctl status --json | jq .need_restart")]
+    Status,
+    /// List SMC sockets, with the reason for each that is on TCP
+    #[command(after_help = "\
+Examples:
+  smcctl ss --all-namespaces
+  smcctl ss --transport tcp --port redis --port 5432 --json")]
+    Ss {
+        #[command(flatten)]
+        filter: Filter,
+        /// Cover every network namespace, which needs root
+        #[arg(short = 'A', long)]
+        all_namespaces: bool,
+    },
     /// Watch SMC sockets, the busiest first
     #[command(after_help = "\
 Examples:
@@ -80,7 +145,7 @@ Examples:
         #[command(flatten)]
         filter: Filter,
         /// Seconds between updates
-        #[arg(short, long, default_value = "1", value_name = "SECONDS", value_parser = interval)]
+        #[arg(short, long, default_value = "1", value_name = "SECONDS", value_parser = seconds)]
         interval: Duration,
         /// Stop after so many updates
         #[arg(short = 'n', long, value_parser = clap::value_parser!(u64).range(1..))]
@@ -88,26 +153,26 @@ Examples:
     },
     /// Check the kernel, the module, devices and EIDs, and say how to fix what is wrong
     ///
-    /// With an address, it also makes a connection there and sends nothing on it. The exit code
-    /// is 1 if it finds a problem.
+    /// With an address, it also connects there as a program in this network namespace would, and
+    /// sends nothing. The exit code is 1 if it finds a problem.
     #[command(after_help = "\
 Examples:
   smcctl doctor
-  smcctl doctor db1:5432")]
-    Doctor {
-        /// A server to shake hands with
-        #[arg(value_name = "HOST:PORT", value_parser = names::server)]
-        server: Option<Server>,
-    },
+  smcctl doctor db1:5432
+  smcctl doctor db1 postgresql")]
+    Doctor(Target),
     /// Show this network namespace's counters, and the module's memory
     #[command(after_help = "\
 Examples:
   smcctl stats
-  smcctl stats --prometheus >/var/lib/prometheus/node-exporter/smc.prom")]
+  smcctl stats --all-namespaces --prometheus >/var/lib/prometheus/node-exporter/smc.prom")]
     Stats {
         /// Print them in Prometheus's text format
         #[arg(long)]
         prometheus: bool,
+        /// Cover every network namespace, which needs root
+        #[arg(short = 'A', long)]
+        all_namespaces: bool,
     },
     /// List link groups and their links
     #[command(after_help = "Examples:\n  smcctl links --json")]
@@ -147,33 +212,81 @@ Examples:
 
 #[derive(Args)]
 pub struct PortList {
-    /// Ports and ranges of ports [default: all]
+    /// Ports, ranges of ports and names of services [default: all]
     #[arg(value_parser = Ports::parse_some)]
     ports: Vec<Ports>,
-    /// The same, as `ss` takes them.
+    /// Ports in the form that `ss` takes them.
     #[arg(short, long, alias = "ports", hide = true, value_parser = Ports::parse_some)]
     port: Vec<Ports>,
 }
 
 impl PortList {
-    pub fn ports(self) -> Ports {
-        let given = self
-            .ports
-            .into_iter()
-            .chain(self.port)
-            .reduce(|all, more| all.with(&more));
-        given.unwrap_or_else(Ports::all)
+    pub fn ports(&self) -> Ports {
+        Ports::all_of(self.ports.iter().chain(&self.port))
+    }
+}
+
+#[derive(Args)]
+pub struct DrainedPorts {
+    /// Only connections with one of these ports at either end; may be repeated
+    #[arg(short, long, alias = "ports", value_name = "PORTS", value_parser = Ports::parse_some)]
+    port: Vec<Ports>,
+    /// Ports in the form that `enable` takes them.
+    #[arg(hide = true, value_parser = Ports::parse_some)]
+    ports: Vec<Ports>,
+}
+
+impl DrainedPorts {
+    pub fn ports(&self) -> Ports {
+        Ports::all_of(self.ports.iter().chain(&self.port))
+    }
+}
+
+#[derive(Args)]
+pub struct Timeout {
+    /// How long to wait
+    #[arg(short, long, default_value = "30", value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// A server to shake hands with, also as HOST PORT or a URL
+    #[arg(value_name = "HOST:PORT")]
+    server: Vec<String>,
+    /// The port in the form that `ss` takes it.
+    #[arg(short, long, hide = true, requires = "server")]
+    port: Option<String>,
+}
+
+impl Target {
+    pub fn server(mut self) -> Result<Option<Server>> {
+        if self.server.is_empty() {
+            return Ok(None);
+        }
+        self.server.extend(self.port);
+        let text = self.server.join(" ");
+        names::server(&text).map(Some).map_err(|why| {
+            let message = format!("invalid server '{text}': {why}");
+            Error::new(escaped(message)).with_exit_code(BAD_ARGUMENT)
+        })
     }
 }
 
 #[derive(Args)]
 pub struct Filter {
-    /// Only sockets with one of these ports at either end
-    #[arg(short, long, value_name = "PORTS", value_parser = Ports::parse_some)]
-    pub port: Option<Ports>,
+    /// Only sockets with one of these ports at either end; may be repeated
+    #[arg(short, long, alias = "ports", value_name = "PORTS", value_parser = Ports::parse_some)]
+    port: Vec<Ports>,
     /// Only connections on this transport
     #[arg(short, long, ignore_case = true)]
     pub transport: Option<Transport>,
+}
+
+impl Filter {
+    pub fn ports(&self) -> Ports {
+        Ports::all_of(&self.port)
+    }
 }
 
 #[derive(Subcommand)]
@@ -230,7 +343,7 @@ pub enum PnetAction {
     Flush,
 }
 
-fn interval(text: &str) -> std::result::Result<Duration, &'static str> {
+fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
     let seconds = text.trim().trim_end_matches(['s', 'S']).parse::<f64>().ok();
     seconds
         .filter(|seconds| (0.1..=86_400.0).contains(seconds))
@@ -243,11 +356,28 @@ pub fn parse(mut arguments: Vec<OsString>) -> Result<Cli> {
     Cli::try_parse_from(arguments).or_else(|error| {
         let text = error.render().to_string();
         if error.use_stderr() && text.starts_with("error: ") {
-            return Err(Error::new(one_line(&text)).with_exit_code(BAD_ARGUMENT));
+            let message = one_line(&text) + &suggestion(&error).unwrap_or_default();
+            return Err(Error::new(message).with_exit_code(BAD_ARGUMENT));
         }
         output::print(&text)?;
         Err(Error::silent(error.exit_code()))
     })
+}
+
+/// Returns the end of a message, with the word that is most like the mistyped one.
+fn suggestion(error: &clap::Error) -> Option<String> {
+    let kinds = [
+        ContextKind::SuggestedSubcommand,
+        ContextKind::SuggestedArg,
+        ContextKind::SuggestedValue,
+    ];
+    let word = match kinds.into_iter().find_map(|kind| error.get(kind))? {
+        ContextValue::String(word) => word,
+        // The best comes last.
+        ContextValue::Strings(words) => words.last()?,
+        _ => return None,
+    };
+    Some(format!("; did you mean '{word}'?"))
 }
 
 fn lower_command_names(arguments: &mut [OsString]) {
@@ -265,7 +395,7 @@ fn lower_command_names(arguments: &mut [OsString]) {
     }
 }
 
-/// clap's first paragraph says what is wrong, and quotes the argument.
+/// Shortens clap's message to its first paragraph, which says what is wrong, and quotes the argument.
 fn one_line(message: &str) -> String {
     let paragraph = message.split("\n\n").next().unwrap_or(message);
     let lines: Vec<_> = paragraph.split('\n').map(str::trim).collect();

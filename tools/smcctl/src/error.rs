@@ -10,7 +10,7 @@ pub const FAILURE: i32 = 1;
 pub const BAD_ARGUMENT: i32 = 2;
 
 pub struct Error {
-    /// `None` if the output has said it all.
+    /// It is `None` if the output has explained the failure already.
     pub message: Option<String>,
     pub exit_code: i32,
 }
@@ -30,16 +30,21 @@ impl Error {
         }
     }
 
-    /// `action` completes "cannot".
+    /// Makes the error "cannot `action`", with the system's message.
     pub fn cannot(action: impl Display, cause: &io::Error) -> Self {
-        Self::new(format!("cannot {action}: {}", words(cause)))
+        Self::new(format!("cannot {action}: {}", describe(cause)))
     }
 
-    /// The same, for an action that takes privilege.
+    /// Works as `cannot_without` does, for a change of the network's settings.
     pub fn cannot_change(action: impl Display, cause: &io::Error) -> Self {
+        Self::cannot_without("CAP_NET_ADMIN", action, cause)
+    }
+
+    /// Works as `cannot` does, but names the capability if that is what the action lacked.
+    pub fn cannot_without(capability: &str, action: impl Display, cause: &io::Error) -> Self {
         match cause.kind() {
             io::ErrorKind::PermissionDenied => {
-                Self::new(format!("cannot {action}: that needs root or CAP_NET_ADMIN"))
+                Self::new(format!("cannot {action}: that needs root or {capability}"))
             }
             _ => Self::cannot(action, cause),
         }
@@ -50,9 +55,9 @@ impl Error {
     }
 }
 
-/// The system's message, without its number.
-pub fn words(error: &io::Error) -> String {
+/// Returns the system's message, without its number.
+pub fn describe(error: &io::Error) -> String {
     let text = error.to_string();
-    let words = text.split_once(" (os error").map(|(words, _)| words);
-    words.unwrap_or(&text).to_owned()
+    let message = text.split_once(" (os error").map(|(message, _)| message);
+    message.unwrap_or(&text).to_owned()
 }

@@ -2,27 +2,33 @@
 
 //! What the kernel knows, as plain values. Any text in them has been escaped.
 //!
-//! The numbers in these files are those of `<linux/smc.h>`, `<linux/smc_diag.h>` and
-//! `<linux/smc_rs.h>`. What only smc_rs reports is an `Option`.
+//! These files work with the C module too, so whatever only smc_rs reports is an `Option`.
 
 pub mod adoption;
 pub mod devices;
 pub mod eids;
+pub mod exclusions;
 pub mod interfaces;
 pub mod links;
+pub mod listeners;
 pub mod module;
+pub mod namespaces;
 pub mod pnets;
 pub mod processes;
 pub mod socket;
 pub mod sockets;
 pub mod stats;
 pub mod system;
+pub mod tcp_return;
 
 mod attributes;
 mod family;
 mod netlink;
 
-use crate::reason::Reason;
+use crate::{
+    abi::{SMC_DIAG_MODE_SMCD, SMC_DIAG_MODE_SMCR},
+    reason::Reason,
+};
 use serde_json::{json, Value};
 use std::fmt;
 
@@ -38,8 +44,8 @@ pub enum Transport {
 impl Transport {
     fn from_mode(mode: u32) -> Self {
         match mode {
-            0 => Self::SmcR,
-            2 => Self::SmcD,
+            SMC_DIAG_MODE_SMCR => Self::SmcR,
+            SMC_DIAG_MODE_SMCD => Self::SmcD,
             _ => Self::Tcp,
         }
     }
@@ -87,15 +93,16 @@ impl fmt::Display for Cause {
 }
 
 impl Reason {
-    /// As smc-tools and IBM's manuals write it.
+    /// Formats the code as smc-tools and IBM's manuals write it.
     pub fn code(self) -> String {
         format!("{:#010x}", self.0)
     }
 }
 
 fn role(is_server: bool) -> &'static str {
-    match is_server {
-        true => "server",
-        false => "client",
+    if is_server {
+        "server"
+    } else {
+        "client"
     }
 }

@@ -31,6 +31,12 @@ pub fn print(text: &str) -> Result {
     })
 }
 
+/// Writes one line to the standard error.
+pub fn complain(message: &str) {
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr(), "smcctl: {message}");
+}
+
 pub fn print_json(value: &Value) -> Result {
     print(&format!("{value:#}\n"))
 }
@@ -60,12 +66,17 @@ pub fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> 
     text
 }
 
-/// A cell that may have no value.
+/// Formats a cell, with a dash if it has no value.
 pub fn cell(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// Text from a peer, a process or a user, with backslash escapes for all that a terminal acts on.
+/// Formats a count with its noun, as in "1 socket" and "2 sockets".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Escapes all that a terminal acts on, in text from a peer, a process or a user.
 pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
     let mut text = String::new();
     for chunk in bytes.as_ref().utf8_chunks() {
@@ -80,13 +91,14 @@ pub fn escaped(bytes: impl AsRef<[u8]>) -> String {
     text
 }
 
-/// A number of bytes, with at most one decimal of a binary unit.
+/// Formats a number of bytes, with at most one decimal of a binary unit.
 pub fn size(bytes: u64) -> String {
     let mut amount = bytes as f64;
     let mut unit = "";
     for larger in ["K", "M", "G", "T", "P", "E"] {
         if amount >= 1024.0 {
-            (amount, unit) = (amount / 1024.0, larger);
+            amount /= 1024.0;
+            unit = larger;
         }
     }
     format!("{}{unit}", format!("{amount:.1}").trim_end_matches(".0"))

@@ -2,13 +2,18 @@
 
 //! A set of TCP ports, written as in `80,443,8000-8099`.
 
+use crate::{
+    port_syntax::{self, Parser},
+    services,
+};
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Ports(BTreeSet<u16>);
 
 impl Ports {
-    /// With port 0, which is that of a socket that listens without binding.
+    /// Returns all ports. They include 0, which is the port of a socket that listens without
+    /// binding.
     pub fn all() -> Self {
         Self((0..=u16::MAX).collect())
     }
@@ -33,57 +38,57 @@ impl Ports {
         Self(&self.0 - &other.0)
     }
 
-    /// What a user typed, where an empty list is a mistake and doesn't mean "all".
+    /// Parses what a user typed, which may have the names of services. An empty list is a mistake,
+    /// and doesn't mean "all".
     pub fn parse_some(text: &str) -> Result<Self, String> {
-        let ports = match text.trim() {
-            word if word.eq_ignore_ascii_case("all") => Self::all(),
-            list => list.parse()?,
-        };
+        let mut numeric = String::new();
+        for piece in text.split_inclusive(is_separator) {
+            let word = piece.trim_end_matches(is_separator);
+            if word.starts_with(char::is_alphabetic) && !word.eq_ignore_ascii_case("all") {
+                let port = services::port(word).map_err(|why| format!("{why}; {}", advice()))?;
+                numeric += &format!("{port},");
+            } else {
+                numeric += piece;
+            }
+        }
+        let ports: Self = numeric.parse()?;
         (!ports.is_empty()).then_some(ports).ok_or_else(advice)
+    }
+
+    /// Joins the lists of an argument that may be repeated. With no list, it returns all ports.
+    pub fn all_of<'a>(lists: impl IntoIterator<Item = &'a Self>) -> Self {
+        let joined = lists
+            .into_iter()
+            .cloned()
+            .reduce(|all, more| all.with(&more));
+        joined.unwrap_or_else(Self::all)
     }
 }
 
-fn advice() -> String {
-    "give ports up to 65535, as in 80,443,8000-8099".to_owned()
+fn is_separator(character: char) -> bool {
+    character.is_whitespace() || character == ',' || character == ';'
 }
 
-/// With no leading zero, or `1,024` would pass for two ports.
-fn port(digits: &str) -> Option<u16> {
-    let port = digits.parse::<u16>().ok()?;
-    (port.to_string() == digits).then_some(port)
+fn advice() -> String {
+    "give ports up to 65535 or names of services, as in 80,443,8000-8099,redis".to_owned()
 }
 
 impl FromStr for Ports {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.split('-').map(str::trim).collect::<Vec<_>>().join("-");
-        let items = text.split(|c: char| c == ',' || c == ';' || c.is_whitespace());
         let mut ports = BTreeSet::new();
-        for item in items.filter(|item| !item.is_empty()) {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            match (port(first), port(last)) {
-                (Some(first), Some(last)) if first <= last => ports.extend(first..=last),
-                _ => return Err(advice()),
-            }
-        }
+        let add = &mut |range| ports.extend(range);
+        let mut parser = Parser::new(false);
+        // Pasted text may have any of Unicode's spaces.
+        parser.feed(text.replace(char::is_whitespace, " ").as_bytes(), add);
+        parser.finish(add).map_err(|_| advice())?;
         Ok(Self(ports))
     }
 }
 
 impl fmt::Display for Ports {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut ranges: Vec<(u16, u16)> = Vec::new();
-        for &port in &self.0 {
-            match ranges.last_mut() {
-                Some((_, last)) if port - *last == 1 => *last = port,
-                _ => ranges.push((port, port)),
-            }
-        }
-        let items = ranges.iter().map(|(first, last)| match first == last {
-            true => first.to_string(),
-            false => format!("{first}-{last}"),
-        });
-        out.write_str(&items.collect::<Vec<_>>().join(","))
+        port_syntax::write(out, self.0.iter().copied())
     }
 }

@@ -9,9 +9,10 @@ use crate::{
 use serde_json::{json, Value};
 
 fn state(device: &Device) -> &'static str {
-    match device.is_active {
-        true => "active",
-        false => "down",
+    if device.is_active {
+        "active"
+    } else {
+        "down"
     }
 }
 

@@ -18,7 +18,7 @@ use serde_json::{json, Value};
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Ok,
-    /// It limits SMC, which may be intended.
+    /// The finding limits SMC, which may be intended.
     Note,
     Problem,
 }
@@ -82,7 +82,7 @@ pub fn examine(server: Option<&Server>, as_json: bool) -> Result {
         let host = host::Host::read()?;
         findings.extend(host.findings());
         match server {
-            Some(server) => findings.push(handshake::with(server, &host)?),
+            Some(server) => findings.extend(handshake::with(server, &host)?),
             None => findings.extend(host.fallbacks()?),
         }
     }
@@ -91,8 +91,9 @@ pub fn examine(server: Option<&Server>, as_json: bool) -> Result {
     } else {
         output::print(&findings.iter().map(Finding::lines).collect::<String>())?;
     }
-    match findings.iter().any(|one| one.verdict == Verdict::Problem) {
-        true => Err(Error::silent(FAILURE)),
-        false => Ok(()),
+    if findings.iter().any(|one| one.verdict == Verdict::Problem) {
+        Err(Error::silent(FAILURE))
+    } else {
+        Ok(())
     }
 }

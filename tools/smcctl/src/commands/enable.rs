@@ -2,10 +2,39 @@
 
 //! `smcctl enable` and `disable`.
 
-use crate::{error::Result, kernel::adoption, output, ports::Ports};
+use super::save;
+use crate::{
+    error::Result,
+    kernel::{
+        adoption,
+        module::{self, Module},
+    },
+    output,
+    ports::Ports,
+};
 use serde_json::json;
+use std::path::Path;
 
-pub fn change(edit: impl FnOnce(Ports) -> Ports, as_json: bool) -> Result {
+pub fn enable(ports: &Ports, as_json: bool) -> Result {
+    change(|enabled| enabled.with(ports), as_json)
+}
+
+pub fn disable(ports: &Ports, as_json: bool) -> Result {
+    if module::loaded() == Some(Module::Rust) {
+        change(|enabled| enabled.without(ports), as_json)
+    } else if as_json {
+        output::print_json(&json!({ "ports": "" }))
+    } else if Path::new(save::PATH).exists() {
+        output::print(&format!(
+            "smc_rs is not loaded, so no port is enabled until a load restores {}\n",
+            save::PATH
+        ))
+    } else {
+        output::print("smc_rs is not loaded, so no port is enabled\n")
+    }
+}
+
+fn change(edit: impl FnOnce(Ports) -> Ports, as_json: bool) -> Result {
     let ports = edit(adoption::ports()?);
     adoption::set_ports(&ports)?;
     if as_json {
@@ -16,8 +45,14 @@ pub fn change(edit: impl FnOnce(Ports) -> Ports, as_json: bool) -> Result {
 }
 
 pub fn describe(ports: &Ports) -> String {
+    let extent = extent(ports);
+    format!("new TCP sockets in this network namespace use SMC {extent}")
+}
+
+/// Says where SMC is used, given the enabled ports.
+pub fn extent(ports: &Ports) -> String {
     let (listed, others) = (ports.to_string(), Ports::all().without(ports).to_string());
-    let extent = if ports.is_empty() {
+    if ports.is_empty() {
         "only under `smcctl run`".to_owned()
     } else if ports.is_all() {
         "on all ports".to_owned()
@@ -25,6 +60,5 @@ pub fn describe(ports: &Ports) -> String {
         format!("on all ports but {others}")
     } else {
         format!("on these ports: {listed}")
-    };
-    format!("new TCP sockets in this network namespace use SMC {extent}")
+    }
 }

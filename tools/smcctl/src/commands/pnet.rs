@@ -33,7 +33,8 @@ pub fn execute(action: Option<PnetAction>, as_json: bool) -> Result {
     }
 }
 
-// The kernel takes any name, so a slip would go unnoticed until connections fell back.
+/// Finds `typed` among `names`. The kernel takes any name, so a typing error would go unnoticed
+/// until connections fell back.
 fn known(kind: &str, typed: &str, mut names: Vec<String>) -> Result<String> {
     names.dedup();
     let found = names::among(typed, &names).map(str::to_owned);
@@ -60,7 +61,7 @@ fn device_named(typed: &str) -> Result<String> {
     known("device", typed, names.collect())
 }
 
-/// The kernel reports success if it took either member, so this looks at what became of each.
+/// Adds the entry. The kernel reports success if it took either member, so this checks each.
 fn add(wanted: &Entry) -> Result {
     pnets::add(wanted)?;
     let table = pnets::list()?;

@@ -2,7 +2,11 @@
 
 //! `smcctl run`.
 
-use crate::{error::Error, kernel::adoption, output::escaped};
+use crate::{
+    error::Error,
+    kernel::adoption,
+    output::{self, escaped},
+};
 use std::{
     ffi::{CString, OsString},
     io,
@@ -10,23 +14,28 @@ use std::{
     ptr,
 };
 
-// As env(1) has them.
+// These exit codes are those of env(1).
 const NO_SMC: i32 = 125;
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
-/// Returns only if it fails.
-pub fn become_program(command: Vec<OsString>) -> Error {
+/// Switches SMC on if it can, and executes `command`. It returns only if that fails.
+pub fn become_program(command: Vec<OsString>, requires_smc: bool) -> Error {
     if let Err(error) = adoption::adopt_this_process() {
-        return error.with_exit_code(NO_SMC);
+        if requires_smc {
+            return error.with_exit_code(NO_SMC);
+        }
+        let why = error.message.unwrap_or_default();
+        output::complain(&format!("warning: the program starts on TCP: {why}"));
     }
-    // They came to us as C strings.
+    // The arguments came to us as C strings, so none has a NUL in it.
     let as_c_string = |word: OsString| CString::new(word.into_vec()).unwrap_or_default();
     let words: Vec<_> = command.into_iter().map(as_c_string).collect();
     let program = words.first().cloned().unwrap_or_default();
     let pointers = words.iter().map(|word| word.as_ptr());
     let argv: Vec<_> = pointers.chain([ptr::null()]).collect();
-    // The standard library's `exec` would reset SIGPIPE, which our parent may have chosen to ignore.
+    // The standard library's `exec` would reset SIGPIPE, which our parent may have chosen to
+    // ignore.
     // SAFETY: `argv` is a list of live strings that ends in null.
     unsafe { libc::execvp(program.as_ptr(), argv.as_ptr()) };
     let cause = io::Error::last_os_error();

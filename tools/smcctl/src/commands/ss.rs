@@ -6,50 +6,70 @@ use crate::{
     cli::Filter,
     error::Result,
     kernel::{
-        processes::{self, Process},
+        namespaces::Namespaces,
+        processes::{self, Holders},
         sockets::{self, Socket},
         Transport,
     },
-    output::{cell, size, Row},
+    output::{self, cell, size, Row},
+    ports::Ports,
 };
 use serde_json::{json, Value};
+use std::collections::HashMap;
 
 pub struct Entry {
     pub socket: Socket,
-    holders: Vec<Process>,
+    pub holders: Holders,
 }
 
 pub fn entries(filter: &Filter) -> Result<Vec<Entry>> {
-    let mut sockets = sockets::list()?;
-    sockets.retain(|socket| admits(filter, socket));
-    sockets.sort_by_key(|socket| (socket.peer.is_some(), socket.local, socket.peer));
+    let sockets = select(filter, &filter.ports())?;
+    Ok(with_holders(sockets, &mut processes::socket_holders()))
+}
+
+pub fn list_all_namespaces(filter: &Filter, as_json: bool) -> Result {
+    let ports = filter.ports();
+    let found = Namespaces::find().in_each(|| select(filter, &ports))?;
     let mut holders = processes::socket_holders();
+    let mut rows = Vec::new();
+    for (namespace, sockets) in found {
+        let entries = with_holders(sockets, &mut holders);
+        rows.push((namespace, entries));
+    }
+    let rows = rows
+        .iter()
+        .flat_map(|(namespace, entries)| entries.iter().map(move |entry| (namespace, entry)));
+    if as_json {
+        let objects = rows.map(|(namespace, entry)| namespace.added_to(entry.json()));
+        return output::print_json(&objects.collect());
+    }
+    let cells =
+        rows.map(|(namespace, entry)| [vec![namespace.to_string()], entry.cells()].concat());
+    let headings = [&["NAMESPACE"], Entry::HEADINGS].concat();
+    output::print(&output::table(&headings, cells))
+}
+
+/// Takes each socket's processes out of `holders`.
+pub fn with_holders(sockets: Vec<Socket>, holders: &mut HashMap<u64, Holders>) -> Vec<Entry> {
     let entries = sockets.into_iter().map(|socket| Entry {
         holders: holders.remove(&socket.inode).unwrap_or_default(),
         socket,
     });
-    Ok(entries.collect())
+    entries.collect()
 }
 
-fn admits(filter: &Filter, socket: &Socket) -> bool {
-    let mut ends = [Some(socket.local), socket.peer].into_iter().flatten();
-    let ports = filter.port.as_ref();
-    ports.is_none_or(|ports| ends.any(|end| ports.contains(end.port())))
-        && filter
-            .transport
-            .is_none_or(|wanted| socket.transport == Some(wanted))
-}
-
-impl Entry {
-    fn process(&self) -> String {
-        cell(self.holders.split_first().map(|(first, others)| {
-            let name = format!("{}/{}", first.command, first.pid);
-            match others.len() {
-                0 => name,
-                more => format!("{name}+{more}"),
-            }
-        }))
-    }
+/// Returns this namespace's sockets that have one of `ports` and the filter's transport.
+fn select(filter: &Filter, ports: &Ports) -> Result<Vec<Socket>> {
+    let mut sockets = sockets::list()?;
+    sockets.retain(|socket| {
+        let mut ends = [Some(socket.local), socket.peer].into_iter().flatten();
+        ends.any(|end| ports.contains(end.port()))
+            && filter
+                .transport
+                .is_none_or(|wanted| socket.transport == Some(wanted))
+    });
+    sockets.sort_by_key(|socket| (socket.peer.is_some(), socket.local, socket.peer));
+    Ok(sockets)
 }
 
 impl Row for Entry {
@@ -78,7 +98,7 @@ impl Row for Entry {
             socket.state.to_owned(),
             socket.local.to_string(),
             cell(socket.peer),
-            self.process(),
+            self.holders.to_string(),
             cell(socket.transport.map(Transport::name)),
             cell(stream.map(|stream| size(stream.sent))),
             cell(stream.map(|stream| size(stream.received))),
@@ -91,8 +111,6 @@ impl Row for Entry {
     fn json(&self) -> Value {
         let socket = &self.socket;
         let stream = socket.peer.and(socket.stream);
-        let holders = self.holders.iter();
-        let holders = holders.map(|one| json!({ "pid": one.pid, "command": one.command }));
         json!({
             "state": socket.state,
             "local_address": socket.local.ip().to_string(),
@@ -101,7 +119,7 @@ impl Row for Entry {
             "peer_port": socket.peer.map(|peer| peer.port()),
             "uid": socket.uid,
             "inode": socket.inode,
-            "processes": holders.collect::<Value>(),
+            "processes": self.holders.json(),
             "transport": socket.transport.map(Transport::name),
             "rdma_device": socket.rdma_device,
             "bytes_sent": stream.map(|stream| stream.sent),

@@ -18,10 +18,11 @@ use std::{
 };
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
-/// The rates go before the totals.
+/// The column where the rates are inserted, before the totals.
 const RATE_COLUMN: usize = 5;
 
-struct Busy {
+/// A socket with its rates, in bytes per second.
+struct RatedEntry {
     entry: Entry,
     send_rate: u64,
     receive_rate: u64,
@@ -45,7 +46,7 @@ impl Sample {
         }
     }
 
-    fn rates_since(&self, earlier: &Self, entry: Entry) -> Busy {
+    fn rates_since(&self, earlier: &Self, entry: Entry) -> RatedEntry {
         let seconds = (self.taken - earlier.taken).as_secs_f64();
         let totals = |sample: &Self| sample.totals.get(&entry.socket.cookie).copied();
         let (now, before) = (
@@ -53,7 +54,7 @@ impl Sample {
             totals(earlier).unwrap_or_default(),
         );
         let rate = |now: u64, before| (now.saturating_sub(before) as f64 / seconds).ceil() as u64;
-        Busy {
+        RatedEntry {
             send_rate: rate(now.0, before.0),
             receive_rate: rate(now.1, before.1),
             entry,
@@ -73,7 +74,7 @@ pub fn watch(filter: &Filter, interval: Duration, count: Option<u64>, as_json: b
         let mut rows: Vec<_> = rated.collect();
         rows.sort_by_key(|row| Reverse(row.send_rate.saturating_add(row.receive_rate)));
         output::print(&match (as_json, terminal_size()) {
-            (true, _) => format!("{}\n", rows.iter().map(Busy::json).collect::<Value>()),
+            (true, _) => format!("{}\n", rows.iter().map(RatedEntry::json).collect::<Value>()),
             (false, Some(terminal)) => screenful(&frame(&rows), terminal),
             (false, None) => frame(&rows) + "\n",
         })?;
@@ -82,7 +83,7 @@ pub fn watch(filter: &Filter, interval: Duration, count: Option<u64>, as_json: b
     Ok(())
 }
 
-impl Busy {
+impl RatedEntry {
     fn json(&self) -> Value {
         let mut value = self.entry.json();
         if let Some(fields) = value.as_object_mut() {
@@ -93,16 +94,17 @@ impl Busy {
     }
 }
 
-fn frame(rows: &[Busy]) -> String {
+fn frame(rows: &[RatedEntry]) -> String {
     let counts = [Transport::SmcD, Transport::SmcR, Transport::Tcp].map(|transport| {
-        let carried = |row: &&Busy| row.entry.socket.transport == Some(transport);
+        let carried = |row: &&RatedEntry| row.entry.socket.transport == Some(transport);
         format!(
             "{} {}",
             rows.iter().filter(carried).count(),
             transport.name()
         )
     });
-    let total = |rate: fn(&Busy) -> u64| size(rows.iter().map(rate).fold(0, u64::saturating_add));
+    let total =
+        |rate: fn(&RatedEntry) -> u64| size(rows.iter().map(rate).fold(0, u64::saturating_add));
     let table = output::table(
         &with_rates(Entry::HEADINGS.to_vec(), ["SEND/S", "RECV/S"]),
         rows.iter().map(|row| {
@@ -125,7 +127,7 @@ fn with_rates<T>(mut cells: Vec<T>, rates: [T; 2]) -> Vec<T> {
     cells.into_iter().chain(rates).chain(rest).collect()
 }
 
-/// As many lines as fit, counting those that wrap: the reason is last, and must not be cut off.
+/// Returns as many lines as fit. Long lines wrap, since their last column has the reason.
 fn screenful(frame: &str, terminal: libc::winsize) -> String {
     let mut screen = CLEAR_SCREEN.to_owned();
     let mut rows = 0;

@@ -4,36 +4,15 @@
 
 use super::{
     attributes::Attributes,
-    family::Family,
+    family::{attribute, Family},
     interfaces,
     module::{self, Module},
     Transport,
 };
-use crate::error::Result;
-use netlink_packet_core::DefaultNla;
+use crate::{abi::*, error::Result};
+use std::path::Path;
 
-const GET_DEV_SMCD: u8 = 5;
-const GET_DEV_SMCR: u8 = 6;
-/// Asks for the loopback device too. The C module refuses it.
-const ALL_DEVICES: u16 = 2;
-
-const GEN_DEV_SMCD: u16 = 5;
-const GEN_DEV_SMCR: u16 = 6;
-
-const USE_CNT: u16 = 1;
-const PCI_ID: u16 = 7;
-const PORT: u16 = 8;
-const PORT2: u16 = 9;
-const IB_NAME: u16 = 10;
-const NAME: u16 = 256;
-
-mod port {
-    pub const PNETID: u16 = 2;
-    pub const NETDEV: u16 = 3;
-    pub const STATE: u16 = 4;
-    pub const LNK_CNT: u16 = 6;
-}
-
+/// An SMC-D device, or one port of an RDMA device.
 pub struct Device {
     pub transport: Transport,
     pub name: String,
@@ -45,28 +24,42 @@ pub struct Device {
     pub links: u64,
 }
 
+impl Device {
+    /// Of the RDMA drivers, only soft-RoCE gives its devices the file `parent`.
+    pub fn is_soft_roce(&self) -> bool {
+        let directory = Path::new("/sys/class/infiniband").join(&self.name);
+        self.transport == Transport::SmcR && directory.join("parent").exists()
+    }
+}
+
 pub fn list() -> Result<Vec<Device>> {
-    let (family, interfaces) = (Family::general()?, interfaces::names()?);
+    let family = Family::general()?;
+    let interfaces = interfaces::names()?;
+    // This attribute asks for the loopback device too. The C module refuses it.
     let all = match module::require_any()? {
-        Module::Rust => vec![DefaultNla::new(ALL_DEVICES, Vec::new())],
+        Module::Rust => vec![attribute(SMC_RS_NLA_ALL_DEVICES, &[])],
         Module::C => Vec::new(),
     };
     let mut devices = Vec::new();
-    for reply in family.list("SMC-D devices", GET_DEV_SMCD, &all)? {
-        devices.extend(reply.nest(GEN_DEV_SMCD).as_ref().map(ism_device));
+    for reply in family.list("SMC-D devices", SMC_NETLINK_GET_DEV_SMCD, &all)? {
+        devices.extend(reply.nest(SMC_GEN_DEV_SMCD).as_ref().map(ism_device));
     }
-    for reply in family.list("RDMA devices", GET_DEV_SMCR, &[])? {
-        let device = reply.nest(GEN_DEV_SMCR).unwrap_or_default();
-        for (number, kind) in [(1, PORT), (2, PORT2)] {
-            devices.extend(device.nest(kind).map(|port| Device {
-                transport: Transport::SmcR,
-                name: device.text(IB_NAME).unwrap_or_default(),
-                port: Some(number),
-                is_active: port.count(port::STATE) != 0,
-                interface: interfaces.get(&port.count(port::NETDEV)).cloned(),
-                pnet_id: port.text(port::PNETID),
-                pci_id: device.text(PCI_ID),
-                links: port.count(port::LNK_CNT),
+    for reply in family.list("RDMA devices", SMC_NETLINK_GET_DEV_SMCR, &[])? {
+        let device = reply.nest(SMC_GEN_DEV_SMCR).unwrap_or_default();
+        for (number, kind) in [(1, SMC_NLA_DEV_PORT), (2, SMC_NLA_DEV_PORT2)] {
+            devices.extend(device.nest(kind).map(|port| {
+                Device {
+                    transport: Transport::SmcR,
+                    name: device.text(SMC_NLA_DEV_IB_NAME).unwrap_or_default(),
+                    port: Some(number),
+                    is_active: port.count(SMC_NLA_DEV_PORT_STATE) != 0,
+                    interface: interfaces
+                        .get(&port.count(SMC_NLA_DEV_PORT_NETDEV))
+                        .cloned(),
+                    pnet_id: port.text(SMC_NLA_DEV_PORT_PNETID),
+                    pci_id: device.text(SMC_NLA_DEV_PCI_ID),
+                    links: port.count(SMC_NLA_DEV_PORT_LNK_CNT),
+                }
             }));
         }
     }
@@ -77,14 +70,16 @@ fn ism_device(device: &Attributes) -> Device {
     Device {
         transport: Transport::SmcD,
         name: device
-            .text(NAME)
-            .or(device.text(PCI_ID))
+            .text(SMC_RS_NLA_DEV_NAME)
+            .or(device.text(SMC_NLA_DEV_PCI_ID))
             .unwrap_or_default(),
         port: None,
         is_active: true,
         interface: None,
-        pnet_id: device.nest(PORT).and_then(|port| port.text(port::PNETID)),
-        pci_id: device.text(PCI_ID),
-        links: device.count(USE_CNT),
+        pnet_id: device
+            .nest(SMC_NLA_DEV_PORT)
+            .and_then(|port| port.text(SMC_NLA_DEV_PORT_PNETID)),
+        pci_id: device.text(SMC_NLA_DEV_PCI_ID),
+        links: device.count(SMC_NLA_DEV_USE_CNT),
     }
 }

@@ -4,28 +4,23 @@
 
 use super::family::{string, Family};
 use crate::{
+    abi::*,
     error::{Error, Result},
     names::EID_LEN,
 };
 use netlink_packet_core::DefaultNla;
 use std::io;
 
-const DUMP_UEID: u8 = 9;
-const ADD_UEID: u8 = 10;
-const REMOVE_UEID: u8 = 11;
-const FLUSH_UEID: u8 = 12;
-const ENTRY: u16 = 1;
-
 pub fn list() -> Result<Vec<String>> {
-    let replies = Family::general()?.list("user EIDs", DUMP_UEID, &[])?;
+    let replies = Family::general()?.list("user EIDs", SMC_NETLINK_DUMP_UEID, &[])?;
     Ok(replies
         .iter()
-        .filter_map(|reply| reply.text(ENTRY))
+        .filter_map(|reply| reply.text(SMC_NLA_EID_TABLE_ENTRY))
         .collect())
 }
 
 pub fn add(eid: &str) -> Result {
-    let Err(error) = Family::general()?.change(ADD_UEID, &[entry(eid)]) else {
+    let Err(error) = Family::general()?.change(SMC_NETLINK_ADD_UEID, &[entry(eid)]) else {
         return Ok(());
     };
     match error.raw_os_error() {
@@ -39,7 +34,7 @@ pub fn add(eid: &str) -> Result {
 }
 
 pub fn remove(eid: &str) -> Result {
-    removed(Family::general()?.change(REMOVE_UEID, &[entry(eid)])).map_err(|error| {
+    removed(Family::general()?.change(SMC_NETLINK_REMOVE_UEID, &[entry(eid)])).map_err(|error| {
         match error.kind() {
             io::ErrorKind::NotFound => Error::new(format!("there is no user EID {eid}")),
             _ => Error::cannot_change(format!("remove {eid}"), &error),
@@ -48,7 +43,7 @@ pub fn remove(eid: &str) -> Result {
 }
 
 pub fn flush() -> Result {
-    match removed(Family::general()?.change(FLUSH_UEID, &[])) {
+    match removed(Family::general()?.change(SMC_NETLINK_FLUSH_UEID, &[])) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
             Err(Error::cannot_change("remove the user EIDs", &error))
         }
@@ -57,10 +52,10 @@ pub fn flush() -> Result {
 }
 
 fn entry(eid: &str) -> DefaultNla {
-    string(ENTRY, &format!("{eid:EID_LEN$}"))
+    string(SMC_NLA_EID_TABLE_ENTRY, &format!("{eid:EID_LEN$}"))
 }
 
-/// `EAGAIN` means that the last one has gone, and that the system EID is on again.
+/// Treats `EAGAIN` as success. It means that the last user EID has gone, so the system EID is on.
 fn removed(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),

@@ -3,46 +3,52 @@
 //! This namespace's network interfaces.
 
 use super::{
-    attributes::{u32_at, Attributes},
-    netlink::{self, Ask},
+    attributes::Attributes,
+    netlink::{self, RequestKind},
 };
-use crate::error::{Error, Result};
+use crate::{
+    abi::Structure,
+    error::{Error, Result},
+};
 use netlink_sys::protocols::NETLINK_ROUTE;
 use std::{collections::BTreeMap, net::IpAddr};
 
-const LINK_HEADER_LEN: usize = 16;
-const ADDRESS_HEADER_LEN: usize = 8;
-/// In both headers.
-const INDEX_OFFSET: usize = 4;
-
-/// By index.
+/// Returns the interfaces' names by their indices.
 pub fn names() -> Result<BTreeMap<u64, String>> {
-    let links = list(libc::RTM_GETLINK, LINK_HEADER_LEN)?.into_iter();
-    let named = links.filter_map(|(index, link)| Some((index, link.text(libc::IFLA_IFNAME)?)));
+    let links = list::<libc::ifinfomsg>(libc::RTM_GETLINK)?.into_iter();
+    let named = links.filter_map(|(header, link)| {
+        let index = header.ifi_index.try_into().ok()?;
+        Some((index, link.text(libc::IFLA_IFNAME.into())?))
+    });
     Ok(named.collect())
 }
 
+/// Returns the name of the interface that has `address`.
 pub fn with_address(address: IpAddr) -> Result<Option<String>> {
     let wanted = match address {
         IpAddr::V4(address) => address.octets().to_vec(),
         IpAddr::V6(address) => address.octets().to_vec(),
     };
-    let (addresses, mut names) = (list(libc::RTM_GETADDR, ADDRESS_HEADER_LEN)?, names()?);
+    let addresses = list::<libc::ifaddrmsg>(libc::RTM_GETADDR)?;
+    let mut names = names()?;
     let found = addresses.iter().find(|(_, entry)| {
-        entry
-            .bytes(libc::IFA_LOCAL)
-            .or(entry.bytes(libc::IFA_ADDRESS))
-            == Some(&wanted)
+        let local = entry.bytes(libc::IFA_LOCAL.into());
+        local.or(entry.bytes(libc::IFA_ADDRESS.into())) == Some(&wanted)
     });
-    Ok(found.and_then(|(index, _)| names.remove(index)))
+    Ok(found.and_then(|(header, _)| names.remove(&header.ifa_index.into())))
 }
 
-fn list(kind: u16, header_len: usize) -> Result<Vec<(u64, Attributes)>> {
-    let replies = netlink::request(NETLINK_ROUTE, kind, Ask::All, vec![0; header_len])
-        .map_err(|error| Error::cannot("list network interfaces", &error))?;
-    let entries = replies.iter().filter_map(|reply| {
-        let index = u32_at(reply, INDEX_OFFSET)?;
-        Some((index.into(), Attributes::after(header_len, reply)))
-    });
+/// Asks for a dump whose messages start with the header `H`.
+fn list<H: Structure>(kind: u16) -> Result<Vec<(H, Attributes)>> {
+    let replies = netlink::request(
+        NETLINK_ROUTE,
+        kind,
+        RequestKind::Dump,
+        vec![0; size_of::<H>()],
+    )
+    .map_err(|error| Error::cannot("list network interfaces", &error))?;
+    let entries = replies
+        .iter()
+        .filter_map(|reply| Some((H::read(reply)?, Attributes::after(size_of::<H>(), reply))));
     Ok(entries.collect())
 }

@@ -3,51 +3,38 @@
 //! Link groups, as one entry for each link. An SMC-D group counts as one link.
 
 use super::{attributes::Attributes, family::Family, role, Transport};
-use crate::error::Result;
+use crate::{abi::*, error::Result};
 
-const GET_LINK_SMCR: u8 = 3;
-const GET_LGR_SMCD: u8 = 4;
+/// The values of [`Link::state`].
+pub const STATES: [&str; 3] = ["active", "activating", "inactive"];
+/// The values of [`Group::redundancy`]. Each one's index is its value in net/smc's
+/// `enum smc_lgr_type`, which is in no public header.
+pub const REDUNDANCIES: [&str; 5] = [
+    "none",
+    "single",
+    "symmetric",
+    "asymmetric-peer",
+    "asymmetric-local",
+];
 
-const GEN_LGR_SMCR: u16 = 2;
-const GEN_LINK_SMCR: u16 = 3;
-const GEN_LGR_SMCD: u16 = 4;
-
-/// In both kinds of group.
-const GROUP_ID: u16 = 1;
-const GROUP_ECE: u16 = 256;
-
-mod rdma {
-    pub const ROLE: u16 = 2;
-    pub const TYPE: u16 = 3;
-    pub const PNETID: u16 = 4;
-    pub const V2_COMMON: u16 = 7;
+/// The attribute numbers of what both kinds of group have.
+struct GroupAttributes {
+    id: u32,
+    pnet_id: u32,
+    v2_common: u32,
 }
 
-mod ism {
-    pub const GID: u16 = 2;
-    pub const PEER_GID: u16 = 3;
-    pub const CONNS_NUM: u16 = 5;
-    pub const PNETID: u16 = 6;
-    pub const V2_COMMON: u16 = 9;
-    pub const EXT_GID: u16 = 10;
-    pub const PEER_EXT_GID: u16 = 11;
-}
+const RDMA_GROUP: GroupAttributes = GroupAttributes {
+    id: SMC_NLA_LGR_R_ID,
+    pnet_id: SMC_NLA_LGR_R_PNETID,
+    v2_common: SMC_NLA_LGR_R_V2_COMMON,
+};
 
-mod link {
-    pub const ID: u16 = 1;
-    pub const IB_DEV: u16 = 2;
-    pub const IB_PORT: u16 = 3;
-    pub const GID: u16 = 4;
-    pub const PEER_GID: u16 = 5;
-    pub const CONN_CNT: u16 = 6;
-    pub const STATE: u16 = 10;
-}
-
-mod v2 {
-    pub const VER: u16 = 0;
-    pub const NEG_EID: u16 = 3;
-    pub const PEER_HOST: u16 = 4;
-}
+const ISM_GROUP: GroupAttributes = GroupAttributes {
+    id: SMC_NLA_LGR_D_ID,
+    pnet_id: SMC_NLA_LGR_D_PNETID,
+    v2_common: SMC_NLA_LGR_D_V2_COMMON,
+};
 
 #[derive(Clone)]
 pub struct Group {
@@ -75,55 +62,53 @@ pub struct Link {
 
 pub fn list() -> Result<Vec<Link>> {
     let family = Family::general()?;
-    let replies = family.list("SMC-D link groups", GET_LGR_SMCD, &[])?;
-    let groups = replies.iter().filter_map(|reply| reply.nest(GEN_LGR_SMCD));
+    let replies = family.list("SMC-D link groups", SMC_NETLINK_GET_LGR_SMCD, &[])?;
+    let groups = replies
+        .iter()
+        .filter_map(|reply| reply.nest(SMC_GEN_LGR_SMCD));
     let mut links: Vec<_> = groups.map(|group| ism_link(&group)).collect();
 
     // Each group is followed by its links.
     let mut latest = None;
-    for reply in family.list("SMC-R links", GET_LINK_SMCR, &[])? {
-        if let Some(group) = reply.nest(GEN_LGR_SMCR) {
+    for reply in family.list("SMC-R links", SMC_NETLINK_GET_LINK_SMCR, &[])? {
+        if let Some(group) = reply.nest(SMC_GEN_LGR_SMCR) {
             latest = Some(rdma_group(&group));
         }
-        if let (Some(group), Some(link)) = (&latest, reply.nest(GEN_LINK_SMCR)) {
+        if let (Some(group), Some(link)) = (&latest, reply.nest(SMC_GEN_LINK_SMCR)) {
             links.push(rdma_link(group.clone(), &link));
         }
     }
     Ok(links)
 }
 
-fn group(transport: Transport, group: &Attributes, pnet_id: u16, v2_common: u16) -> Group {
-    let terms = group.nest(v2_common).unwrap_or_default();
+/// Reads what both kinds of group have.
+fn group(transport: Transport, group: &Attributes, kinds: GroupAttributes) -> Group {
+    let v2 = group.nest(kinds.v2_common).unwrap_or_default();
     Group {
-        id: format!("{:08x}", group.count(GROUP_ID)),
+        id: format!("{:08x}", group.count(kinds.id)),
         transport,
-        version: terms.number(v2::VER).unwrap_or(1),
+        version: v2.number(SMC_NLA_LGR_V2_VER).unwrap_or(1),
         role: None,
         redundancy: None,
-        pnet_id: group.text(pnet_id),
-        eid: terms.text(v2::NEG_EID),
-        peer_host: terms.text(v2::PEER_HOST),
-        extensions: group.number(GROUP_ECE),
+        pnet_id: group.text(kinds.pnet_id),
+        eid: v2.text(SMC_NLA_LGR_V2_NEG_EID),
+        peer_host: v2.text(SMC_NLA_LGR_V2_PEER_HOST),
+        extensions: group.number(SMC_RS_NLA_LGR_ECE),
     }
 }
 
 fn rdma_group(attributes: &Attributes) -> Group {
-    let redundancy = match attributes.count(rdma::TYPE) {
-        1 => "single",
-        2 => "symmetric",
-        3 => "asymmetric-peer",
-        4 => "asymmetric-local",
-        _ => "none",
-    };
+    let kind = usize::try_from(attributes.count(SMC_NLA_LGR_R_TYPE)).unwrap_or(0);
+    let redundancy = REDUNDANCIES.get(kind).copied().unwrap_or("none");
     Group {
-        role: Some(role(attributes.count(rdma::ROLE) != 0)),
+        role: Some(role(attributes.count(SMC_NLA_LGR_R_ROLE) != 0)),
         redundancy: Some(redundancy),
-        ..group(Transport::SmcR, attributes, rdma::PNETID, rdma::V2_COMMON)
+        ..group(Transport::SmcR, attributes, RDMA_GROUP)
     }
 }
 
 fn rdma_link(group: Group, link: &Attributes) -> Link {
-    // The kernel writes every digit.
+    // The kernel writes every digit of a GID, and this shortens it as an IPv6 address.
     let gid = |kind| {
         Some(
             link.text(kind)?
@@ -134,17 +119,18 @@ fn rdma_link(group: Group, link: &Attributes) -> Link {
     };
     Link {
         group,
-        id: link.number(link::ID),
-        state: match link.count(link::STATE) {
+        id: link.number(SMC_NLA_LINK_ID),
+        // These are the values of net/smc's `enum smc_link_state`, which is in no public header.
+        state: match link.count(SMC_NLA_LINK_STATE) {
             3 => "active",
             2 => "activating",
             _ => "inactive",
         },
-        device: link.text(link::IB_DEV),
-        port: link.number(link::IB_PORT),
-        gid: gid(link::GID),
-        peer_gid: gid(link::PEER_GID),
-        connections: link.count(link::CONN_CNT),
+        device: link.text(SMC_NLA_LINK_IB_DEV),
+        port: link.number(SMC_NLA_LINK_IB_PORT),
+        gid: gid(SMC_NLA_LINK_GID),
+        peer_gid: gid(SMC_NLA_LINK_PEER_GID),
+        connections: link.count(SMC_NLA_LINK_CONN_CNT),
     }
 }
 
@@ -155,13 +141,13 @@ fn ism_link(attributes: &Attributes) -> Link {
         Some(format!("{:016x}{rest}", attributes.number(start)?))
     };
     Link {
-        group: group(Transport::SmcD, attributes, ism::PNETID, ism::V2_COMMON),
+        group: group(Transport::SmcD, attributes, ISM_GROUP),
         id: None,
         state: "active",
         device: None,
         port: None,
-        gid: gid(ism::GID, ism::EXT_GID),
-        peer_gid: gid(ism::PEER_GID, ism::PEER_EXT_GID),
-        connections: attributes.count(ism::CONNS_NUM),
+        gid: gid(SMC_NLA_LGR_D_GID, SMC_NLA_LGR_D_EXT_GID),
+        peer_gid: gid(SMC_NLA_LGR_D_PEER_GID, SMC_NLA_LGR_D_PEER_EXT_GID),
+        connections: attributes.count(SMC_NLA_LGR_D_CONNS_NUM),
     }
 }

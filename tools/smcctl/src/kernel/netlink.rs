@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One netlink request and its replies.
+//! Plain netlink request and its replies.
 
 use netlink_packet_core::{
     NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload, NetlinkSerializable,
@@ -12,10 +12,11 @@ use std::{convert::Infallible, io};
 /// The kernel makes no part of a dump larger than this.
 const BATCH_BYTES: usize = 32 * 1024;
 
+/// Whether a request is a plain one or a dump.
 #[derive(Clone, Copy)]
-pub enum Ask {
-    One,
-    All,
+pub enum RequestKind {
+    Plain,
+    Dump,
 }
 
 struct Message {
@@ -46,12 +47,17 @@ impl NetlinkDeserializable for Message {
     }
 }
 
-/// Returns the body of each reply.
-pub fn request(protocol: isize, kind: u16, ask: Ask, body: Vec<u8>) -> io::Result<Vec<Vec<u8>>> {
+/// Sends a request, and returns the body of each reply.
+pub fn request(
+    protocol: isize,
+    kind: u16,
+    request_kind: RequestKind,
+    body: Vec<u8>,
+) -> io::Result<Vec<Vec<u8>>> {
     let mut header = NetlinkHeader::default();
-    header.flags = match ask {
-        Ask::One => NLM_F_REQUEST | NLM_F_ACK,
-        Ask::All => NLM_F_REQUEST | NLM_F_DUMP,
+    header.flags = match request_kind {
+        RequestKind::Plain => NLM_F_REQUEST | NLM_F_ACK,
+        RequestKind::Dump => NLM_F_REQUEST | NLM_F_DUMP,
     };
     let payload = NetlinkPayload::InnerMessage(Message { kind, body });
     let mut message = NetlinkMessage::new(header, payload);

@@ -2,21 +2,14 @@
 
 //! This namespace's table of PNET IDs.
 
-use super::family::{string, Family};
-use crate::error::{Error, Result};
-use netlink_packet_core::DefaultNla;
+use super::family::{attribute, string, Family};
+use crate::{
+    abi::*,
+    error::{Error, Result},
+};
 use std::io;
 
-const GET: u8 = 1;
-const ADD: u8 = 2;
-const DEL: u8 = 3;
-const FLUSH: u8 = 4;
-
-const NAME: u16 = 1;
-const ETHNAME: u16 = 2;
-const IBNAME: u16 = 3;
-const IBPORT: u16 = 4;
-
+/// The name that the kernel reports for a member that an entry doesn't have.
 const ABSENT: &str = "n/a";
 
 pub struct Entry {
@@ -27,26 +20,37 @@ pub struct Entry {
 }
 
 pub fn list() -> Result<Vec<Entry>> {
-    let replies = Family::pnet()?.list("PNET IDs", GET, &[])?;
+    let replies = Family::pnet()?.list("PNET IDs", SMC_PNETID_GET, &[])?;
     let entries = replies.iter().filter_map(|reply| {
         let member = |kind| reply.text(kind).filter(|name| name != ABSENT);
         Some(Entry {
-            id: reply.text(NAME)?,
-            interface: member(ETHNAME),
-            device: member(IBNAME),
-            port: member(IBNAME).and_then(|_| reply.number(IBPORT)?.try_into().ok()),
+            id: reply.text(SMC_PNETID_NAME)?,
+            interface: member(SMC_PNETID_ETHNAME),
+            device: member(SMC_PNETID_IBNAME),
+            port: member(SMC_PNETID_IBNAME)
+                .and_then(|_| reply.number(SMC_PNETID_IBPORT)?.try_into().ok()),
         })
     });
     Ok(entries.collect())
 }
 
-/// A member that has an ID already keeps it, and that is no error.
+/// Adds an entry. A member that has an ID already keeps it, and that is no error.
 pub fn add(entry: &Entry) -> Result {
-    let mut attributes = vec![string(NAME, &entry.id)];
-    attributes.extend(entry.interface.iter().map(|name| string(ETHNAME, name)));
-    attributes.extend(entry.device.iter().map(|name| string(IBNAME, name)));
-    attributes.extend(entry.port.map(|port| DefaultNla::new(IBPORT, vec![port])));
-    match Family::pnet()?.change(ADD, &attributes) {
+    let mut attributes = vec![string(SMC_PNETID_NAME, &entry.id)];
+    attributes.extend(
+        entry
+            .interface
+            .iter()
+            .map(|name| string(SMC_PNETID_ETHNAME, name)),
+    );
+    attributes.extend(
+        entry
+            .device
+            .iter()
+            .map(|name| string(SMC_PNETID_IBNAME, name)),
+    );
+    attributes.extend(entry.port.map(|port| attribute(SMC_PNETID_IBPORT, &[port])));
+    match Family::pnet()?.change(SMC_PNETID_ADD, &attributes) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
             Err(Error::cannot_change(format!("add {}", entry.id), &error))
         }
@@ -55,7 +59,7 @@ pub fn add(entry: &Entry) -> Result {
 }
 
 pub fn remove(id: &str) -> Result {
-    let removed = Family::pnet()?.change(DEL, &[string(NAME, id)]);
+    let removed = Family::pnet()?.change(SMC_PNETID_DEL, &[string(SMC_PNETID_NAME, id)]);
     removed.map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => Error::new(format!("there is no PNET ID {id}")),
         _ => Error::cannot_change(format!("remove {id}"), &error),
@@ -63,6 +67,6 @@ pub fn remove(id: &str) -> Result {
 }
 
 pub fn flush() -> Result {
-    let flushed = Family::pnet()?.change(FLUSH, &[]);
+    let flushed = Family::pnet()?.change(SMC_PNETID_FLUSH, &[]);
     flushed.map_err(|error| Error::cannot_change("remove the PNET IDs", &error))
 }

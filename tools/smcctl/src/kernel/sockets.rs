@@ -3,46 +3,33 @@
 //! This namespace's SMC sockets, from `sock_diag`.
 
 use super::{
-    attributes::{field, text, u32_at, u64_at, Attributes},
+    attributes::{text, Attributes},
     module,
-    netlink::{self, Ask},
+    netlink::{self, RequestKind},
     Cause, Transport,
 };
-use crate::error::{Error, Result};
+use crate::{
+    abi::*,
+    error::{Error, Result},
+};
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    mem::offset_of,
+    net::{IpAddr, SocketAddr},
+};
 
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const AF_SMC: u8 = 43;
-const EVERY_EXTENSION: u8 = 0xff;
-const SOCKET_ID_LEN: usize = 48;
-
-/// Offsets in `struct smc_diag_msg`.
-mod at {
-    pub const LOCAL_PORT: usize = 4;
-    pub const PEER_PORT: usize = 6;
-    pub const LOCAL_ADDRESS: usize = 8;
-    pub const PEER_ADDRESS: usize = 24;
-    pub const COOKIE: usize = 44;
-    pub const UID: usize = 52;
-    pub const INODE: usize = 56;
-    pub const END: usize = 64;
-}
-
-const CONNINFO: u16 = 1;
-const LGRINFO: u16 = 2;
-const FALLBACK: u16 = 5;
-const STREAM: u16 = 256;
+/// The value of `diag_ext` that asks for all attributes.
+const EVERY_EXTENSION: u8 = u8::MAX;
 
 pub struct Socket {
-    /// Tells it from every other socket since boot.
+    /// The number that tells it from every other socket since boot.
     pub cookie: u64,
     pub inode: u64,
     pub uid: u32,
     pub state: &'static str,
     pub local: SocketAddr,
     pub peer: Option<SocketAddr>,
-    /// `None` for a listener, and until a connection has been made.
+    /// It is `None` for a listener, and until a connection has been made.
     pub transport: Option<Transport>,
     pub rdma_device: Option<String>,
     pub cause: Option<Cause>,
@@ -50,12 +37,24 @@ pub struct Socket {
     pub stream: Option<Stream>,
 }
 
+impl Socket {
+    pub fn is_listening(&self) -> bool {
+        self.state == "listening"
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, "closed" | "aborted")
+    }
+}
+
+/// The sizes of a connection's buffers, in bytes.
 #[derive(Clone, Copy)]
 pub struct Buffers {
     pub send: u32,
     pub receive: u32,
 }
 
+/// A connection's byte counts, which only smc_rs reports.
 #[derive(Clone, Copy)]
 pub struct Stream {
     pub sent: u64,
@@ -67,53 +66,58 @@ pub struct Stream {
 
 pub fn list() -> Result<Vec<Socket>> {
     module::require_any()?;
-    let request = [&[AF_SMC, 0, 0, EVERY_EXTENSION], &[0; SOCKET_ID_LEN][..]].concat();
-    let replies = netlink::request(NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, Ask::All, request)
-        .map_err(|error| match error.raw_os_error() {
-            Some(libc::ENOENT) => {
-                Error::new("the C module lists sockets only after `modprobe smc_diag`")
+    // These are `diag_family`, the padding and `diag_ext`. A dump ignores the rest.
+    let mut request = vec![AF_SMC as u8, 0, 0, EVERY_EXTENSION];
+    const { assert!(offset_of!(smc_diag_req, diag_ext) == 3) };
+    request.resize(size_of::<smc_diag_req>(), 0);
+    let kind = SOCK_DIAG_BY_FAMILY as u16;
+    let replies =
+        netlink::request(NETLINK_SOCK_DIAG, kind, RequestKind::Dump, request).map_err(|error| {
+            match error.raw_os_error() {
+                Some(libc::ENOENT) => {
+                    Error::new("the C module lists sockets only after `modprobe smc_diag`")
+                }
+                _ => Error::cannot("list sockets", &error),
             }
-            _ => Error::cannot("list sockets", &error),
         })?;
     Ok(replies.iter().filter_map(|reply| socket(reply)).collect())
 }
 
 fn socket(message: &[u8]) -> Option<Socket> {
-    let [_family, state, mode] = field(message, 0)?;
-    let attributes = Attributes::after(at::END, message);
-    let stream = attributes.bytes(STREAM).and_then(stream);
-    let cause = attributes.bytes(FALLBACK).and_then(cause);
+    let header = smc_diag_msg::read(message)?;
+    let attributes = Attributes::after(size_of::<smc_diag_msg>(), message);
+    let stream = attributes.structure(SMC_RS_DIAG_STREAM).map(stream);
+    let cause = attributes.structure(SMC_DIAG_FALLBACK).and_then(cause);
 
-    let (local, peer) = (
-        field(message, at::LOCAL_ADDRESS)?,
-        field(message, at::PEER_ADDRESS)?,
+    let id = header.id;
+    // The C module doesn't report the family.
+    let is_ipv6 = stream.map_or_else(
+        || is_long(id.idiag_src) || is_long(id.idiag_dst),
+        |stream| stream.is_ipv6,
     );
-    // The C module doesn't tell the family.
-    let is_ipv6 = stream.map_or_else(|| is_long(local) || is_long(peer), |stream| stream.is_ipv6);
-    let end = |address, port_at| {
-        let port = u16::from_be_bytes(field(message, port_at)?);
-        Some(SocketAddr::new(ip_address(address, is_ipv6), port))
-    };
-    let peer = end(peer, at::PEER_PORT).filter(|peer| peer.port() != 0);
-    let state = state_name(state, peer.is_some(), cause.is_some());
-    let is_carried = peer.is_some() && state != "connecting";
+    let end = |address, port| SocketAddr::new(ip_address(address, is_ipv6), u16::from_be(port));
+    let peer = Some(end(id.idiag_dst, id.idiag_dport)).filter(|peer| peer.port() != 0);
+    let state = state_name(header.diag_state, peer.is_some(), cause.is_some());
+    let has_transport = peer.is_some() && state != "connecting";
+    // SAFETY: Both fields of the union are the same byte.
+    let mode = unsafe { header.__bindgen_anon_1.diag_mode };
+    let [cookie_low, cookie_high] = id.idiag_cookie.map(u64::from);
     Some(Socket {
-        cookie: u64_at(message, at::COOKIE)?,
-        inode: u64_at(message, at::INODE)?,
-        uid: u32_at(message, at::UID)?,
+        cookie: (cookie_high << 32) | cookie_low,
+        inode: header.diag_inode,
+        uid: header.diag_uid,
         state,
-        local: end(local, at::LOCAL_PORT)?,
+        local: end(id.idiag_src, id.idiag_sport),
         peer,
-        transport: is_carried.then(|| Transport::from_mode(mode.into())),
-        rdma_device: attributes
-            .bytes(LGRINFO)
-            .and_then(|link| text(link.get(1..65)?)),
+        transport: has_transport.then(|| Transport::from_mode(mode.into())),
+        rdma_device: attributes.structure(SMC_DIAG_LGRINFO).and_then(rdma_device),
         cause,
-        buffers: attributes.bytes(CONNINFO).and_then(buffers),
+        buffers: attributes.structure(SMC_DIAG_CONNINFO).map(buffers),
         stream,
     })
 }
 
+/// The numbers are those of net/smc's `enum smc_state`, which is in no public header.
 fn state_name(state: u8, has_peer: bool, has_fallen_back: bool) -> &'static str {
     match state {
         2 if !has_peer => "unconnected",
@@ -126,37 +130,41 @@ fn state_name(state: u8, has_peer: bool, has_fallen_back: bool) -> &'static str 
     }
 }
 
-fn is_long(address: [u8; 16]) -> bool {
-    address.iter().skip(4).any(|&byte| byte != 0)
+/// Whether an address uses more than the one word of IPv4.
+fn is_long([_, rest @ ..]: [__be32; 4]) -> bool {
+    rest != [0; 3]
 }
 
-fn ip_address(bytes: [u8; 16], is_ipv6: bool) -> IpAddr {
-    match bytes {
-        _ if is_ipv6 => IpAddr::from(bytes).to_canonical(),
-        [a, b, c, d, ..] => IpAddr::from([a, b, c, d]),
+pub(super) fn ip_address(words: [__be32; 4], is_ipv6: bool) -> IpAddr {
+    let words = words.map(u32::from_be);
+    if !is_ipv6 {
+        return IpAddr::V4(words[0].into());
+    }
+    let append = |bits: u128, word| (bits << 32) | u128::from(word);
+    IpAddr::V6(words.into_iter().fold(0, append).into()).to_canonical()
+}
+
+fn cause(fallback: smc_diag_fallback) -> Option<Cause> {
+    Cause::new(fallback.reason, fallback.peer_diagnosis)
+}
+
+fn rdma_device(group: smc_diag_lgrinfo) -> Option<String> {
+    text(&group.lnk[0].ibname)
+}
+
+fn buffers(connection: smc_diag_conninfo) -> Buffers {
+    Buffers {
+        send: connection.sndbuf_size,
+        receive: connection.rmbe_size,
     }
 }
 
-/// From `struct smc_diag_fallback`.
-fn cause(bytes: &[u8]) -> Option<Cause> {
-    Cause::new(u32_at(bytes, 0)?, u32_at(bytes, 4)?)
-}
-
-/// From `struct smc_diag_conninfo`.
-fn buffers(bytes: &[u8]) -> Option<Buffers> {
-    Some(Buffers {
-        send: u32_at(bytes, 4)?,
-        receive: u32_at(bytes, 8)?,
-    })
-}
-
-/// From `struct smc_rs_diag_stream`.
-fn stream(bytes: &[u8]) -> Option<Stream> {
-    Some(Stream {
-        sent: u64_at(bytes, 0)?,
-        received: u64_at(bytes, 8)?,
-        unread: u32_at(bytes, 16)?,
-        unsent: u32_at(bytes, 20)?,
-        is_ipv6: u32_at(bytes, 32)? == libc::AF_INET6 as u32,
-    })
+fn stream(stream: smc_rs_diag_stream) -> Stream {
+    Stream {
+        sent: stream.bytes_sent,
+        received: stream.bytes_received,
+        unread: stream.unread,
+        unsent: stream.unsent,
+        is_ipv6: stream.family == libc::AF_INET6 as u32,
+    }
 }

@@ -3,55 +3,24 @@
 //! This namespace's counters, and the host's memory.
 
 use super::{attributes::Attributes, family::Family, role, Transport};
-use crate::{error::Result, reason::Reason};
-
-const GET_STATS: u8 = 7;
-const GET_FBACK_STATS: u8 = 8;
-
-const GEN_STATS: u16 = 7;
-const GEN_FBACK_STATS: u16 = 8;
-const GEN_MEMORY: u16 = 256;
-
-const SMCD_TECH: u16 = 1;
-const SMCR_TECH: u16 = 2;
-const CLNT_HS_ERR_CNT: u16 = 3;
-const SRV_HS_ERR_CNT: u16 = 4;
-
-const MEMORY_IN_USE: u16 = 1;
-const MEMORY_CACHED: u16 = 2;
-
-mod tech {
-    pub const TX_RMB_STATS: u16 = 5;
-    pub const CLNT_V1_SUCC: u16 = 7;
-    pub const CLNT_V2_SUCC: u16 = 8;
-    pub const SRV_V1_SUCC: u16 = 9;
-    pub const SRV_V2_SUCC: u16 = 10;
-    pub const RX_BYTES: u16 = 16;
-    pub const TX_BYTES: u16 = 17;
-    pub const RX_CNT: u16 = 18;
-    pub const TX_CNT: u16 = 19;
-    /// In `TX_RMB_STATS`.
-    pub const RMB_FULL_PEER_CNT: u16 = 3;
-}
-
-mod fallback {
-    pub const TYPE: u16 = 1;
-    pub const RSN_CODE: u16 = 4;
-    pub const RSN_CNT: u16 = 5;
-    pub const COUNT: u16 = 256;
-}
+use crate::{abi::*, error::Result, reason::Reason};
 
 pub struct Stats {
     pub traffic: [Traffic; 2],
     pub failed_as_client: u64,
     pub failed_as_server: u64,
-    /// The commonest first.
+    /// The commonest reason comes first.
     pub fallbacks: Vec<Fallback>,
+    /// The connections that stayed TCP because the peer doesn't speak SMC, which is no fault.
+    pub plain_peers: Vec<Fallback>,
+    pub endings: Option<Endings>,
     pub memory: Option<Memory>,
 }
 
+/// One transport's counters.
 pub struct Traffic {
     pub transport: Transport,
+    pub open: Option<u64>,
     pub as_client: u64,
     pub as_server: u64,
     pub bytes_sent: u64,
@@ -61,65 +30,123 @@ pub struct Traffic {
     pub peer_buffer_full: u64,
 }
 
+/// How often one reason has made connections fall back to TCP.
 pub struct Fallback {
     pub role: &'static str,
     pub reason: Reason,
     pub count: u64,
 }
 
+/// The connections that have stopped using SMC while their programs had them.
+pub struct Endings {
+    pub returned: Vec<Ended>,
+    pub aborted: Vec<Ended>,
+}
+
+/// How often one reason has returned or aborted a connection.
+pub struct Ended {
+    pub reason: Reason,
+    pub count: u64,
+}
+
+/// The bytes in the module's buffers.
 #[derive(Clone, Copy)]
 pub struct Memory {
     pub in_use: u64,
     pub cached: u64,
+    pub limit: Option<u64>,
 }
 
 pub fn read() -> Result<Stats> {
     let family = Family::general()?;
-    let replies = family.list("statistics", GET_STATS, &[])?;
+    let replies = family.list("statistics", SMC_NETLINK_GET_STATS, &[])?;
     let nest = |kind| replies.iter().find_map(|reply| reply.nest(kind));
-    let stats = nest(GEN_STATS).unwrap_or_default();
-    let of = |transport, kind| traffic(transport, &stats.nest(kind).unwrap_or_default());
+    let stats = nest(SMC_GEN_STATS).unwrap_or_default();
+    let open = nest(SMC_RS_GEN_OPEN);
+    let of = |transport, kind, open_kind| {
+        let open = open.as_ref().map(|open| open.count(open_kind));
+        traffic(transport, open, &stats.nest(kind).unwrap_or_default())
+    };
 
-    let entries = family.list("fallbacks", GET_FBACK_STATS, &[])?;
+    let entries = family.list("fallbacks", SMC_NETLINK_GET_FBACK_STATS, &[])?;
     let mut fallbacks: Vec<_> = entries.iter().filter_map(fallback).collect();
     fallbacks.sort_by_key(|fallback| std::cmp::Reverse(fallback.count));
+    let (plain_peers, fallbacks) = fallbacks.into_iter().partition(|fallback| {
+        matches!(
+            fallback.reason,
+            Reason::PEER_NOT_SMC | Reason::OPTION_MIRRORED
+        )
+    });
     Ok(Stats {
         traffic: [
-            of(Transport::SmcD, SMCD_TECH),
-            of(Transport::SmcR, SMCR_TECH),
+            of(
+                Transport::SmcD,
+                SMC_NLA_STATS_SMCD_TECH,
+                SMC_RS_NLA_OPEN_SMCD,
+            ),
+            of(
+                Transport::SmcR,
+                SMC_NLA_STATS_SMCR_TECH,
+                SMC_RS_NLA_OPEN_SMCR,
+            ),
         ],
-        failed_as_client: stats.count(CLNT_HS_ERR_CNT),
-        failed_as_server: stats.count(SRV_HS_ERR_CNT),
+        failed_as_client: stats.count(SMC_NLA_STATS_CLNT_HS_ERR_CNT),
+        failed_as_server: stats.count(SMC_NLA_STATS_SRV_HS_ERR_CNT),
         fallbacks,
-        memory: nest(GEN_MEMORY).map(|memory| Memory {
-            in_use: memory.count(MEMORY_IN_USE),
-            cached: memory.count(MEMORY_CACHED),
+        plain_peers,
+        // A module that counts open connections counts their endings too.
+        endings: open.is_some().then(|| Endings {
+            returned: ended(&replies, SMC_RS_GEN_RETURNED),
+            aborted: ended(&replies, SMC_RS_GEN_ABORTED),
+        }),
+        memory: nest(SMC_RS_GEN_MEMORY).map(|memory| Memory {
+            in_use: memory.count(SMC_RS_NLA_MEMORY_IN_USE),
+            cached: memory.count(SMC_RS_NLA_MEMORY_CACHED),
+            limit: memory.number(SMC_RS_NLA_MEMORY_LIMIT),
         }),
     })
 }
 
-fn traffic(transport: Transport, counters: &Attributes) -> Traffic {
+fn traffic(transport: Transport, open: Option<u64>, counters: &Attributes) -> Traffic {
     let both = |v1, v2| counters.count(v1).saturating_add(counters.count(v2));
-    let send_buffers = counters.nest(tech::TX_RMB_STATS).unwrap_or_default();
+    let send_buffers = counters
+        .nest(SMC_NLA_STATS_T_TX_RMB_STATS)
+        .unwrap_or_default();
     Traffic {
         transport,
-        as_client: both(tech::CLNT_V1_SUCC, tech::CLNT_V2_SUCC),
-        as_server: both(tech::SRV_V1_SUCC, tech::SRV_V2_SUCC),
-        bytes_sent: counters.count(tech::TX_BYTES),
-        bytes_received: counters.count(tech::RX_BYTES),
-        sends: counters.count(tech::TX_CNT),
-        receives: counters.count(tech::RX_CNT),
-        peer_buffer_full: send_buffers.count(tech::RMB_FULL_PEER_CNT),
+        open,
+        as_client: both(SMC_NLA_STATS_T_CLNT_V1_SUCC, SMC_NLA_STATS_T_CLNT_V2_SUCC),
+        as_server: both(SMC_NLA_STATS_T_SRV_V1_SUCC, SMC_NLA_STATS_T_SRV_V2_SUCC),
+        bytes_sent: counters.count(SMC_NLA_STATS_T_TX_BYTES),
+        bytes_received: counters.count(SMC_NLA_STATS_T_RX_BYTES),
+        sends: counters.count(SMC_NLA_STATS_T_TX_CNT),
+        receives: counters.count(SMC_NLA_STATS_T_RX_CNT),
+        peer_buffer_full: send_buffers.count(SMC_NLA_STATS_RMB_FULL_PEER_CNT),
     }
 }
 
 fn fallback(reply: &Attributes) -> Option<Fallback> {
-    let entry = reply.nest(GEN_FBACK_STATS)?;
+    let entry = reply.nest(SMC_GEN_FBACK_STATS)?;
+    let code = entry.number(SMC_NLA_FBACK_STATS_RSN_CODE)?;
     Some(Fallback {
-        role: role(entry.number(fallback::TYPE)? != 0),
-        reason: Reason(entry.number(fallback::RSN_CODE)?.try_into().ok()?),
+        role: role(entry.number(SMC_NLA_FBACK_STATS_TYPE)? != 0),
+        reason: Reason(code.try_into().ok()?),
         count: entry
-            .number(fallback::COUNT)
-            .or(entry.number(fallback::RSN_CNT))?,
+            .number(SMC_RS_NLA_FBACK_COUNT)
+            .or(entry.number(SMC_NLA_FBACK_STATS_RSN_CNT))?,
     })
+}
+
+/// Reads the nests of one kind, and puts the commonest reason first.
+fn ended(replies: &[Attributes], kind: u32) -> Vec<Ended> {
+    let nests = replies.iter().flat_map(|reply| reply.nests(kind));
+    let counts = nests.filter_map(|nest| {
+        Some(Ended {
+            reason: Reason(nest.number(SMC_RS_NLA_ENDED_REASON)?.try_into().ok()?),
+            count: nest.number(SMC_RS_NLA_ENDED_COUNT)?,
+        })
+    });
+    let mut counts: Vec<_> = counts.collect();
+    counts.sort_by_key(|one| std::cmp::Reverse(one.count));
+    counts
 }

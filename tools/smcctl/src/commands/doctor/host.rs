@@ -9,7 +9,9 @@ use crate::{
     kernel::{
         adoption,
         devices::{self, Device},
-        eids, stats,
+        eids,
+        exclusions::{self, Exclusions},
+        stats,
         system::{self, Subsystems},
         Cause, Transport,
     },
@@ -20,7 +22,8 @@ pub struct Host {
     pub devices: Vec<Device>,
     pub eids: Vec<String>,
     pub subsystems: Subsystems,
-    ports: Ports,
+    pub ports: Ports,
+    pub exclusions: Exclusions,
 }
 
 impl Host {
@@ -30,6 +33,7 @@ impl Host {
             eids: eids::list()?,
             subsystems: system::subsystems()?,
             ports: adoption::ports()?,
+            exclusions: exclusions::read()?,
         })
     }
 
@@ -55,6 +59,7 @@ impl Host {
             );
         }
         findings.extend(self.devices.iter().map(device));
+        findings.extend(self.soft_roce());
         let has_rdma = self.rdma_ports().next().is_some();
         if !self.devices.iter().any(|device| device.is_active) {
             let text = "no SMC-D device or RDMA port is active, so every connection is TCP";
@@ -79,9 +84,24 @@ impl Host {
         findings
     }
 
-    /// What has happened so far.
+    fn soft_roce(&self) -> Option<Finding> {
+        let ports = self.rdma_ports();
+        let slow = ports.filter(|port| port.is_active && port.is_soft_roce());
+        let names: Vec<_> = slow.map(|port| port.name.as_str()).collect();
+        if names.is_empty() {
+            return None;
+        }
+        let text = format!("soft-RoCE ({}) is slower than TCP", names.join(", "));
+        let fix = "use a RoCE adapter for real work; soft-RoCE is only for trying SMC-R out";
+        Some(Verdict::Note.on("devices", text).fixed_by(fix))
+    }
+
+    /// Returns a note for each reason that has kept connections on TCP so far.
     pub fn fallbacks(&self) -> Result<Vec<Finding>> {
-        let findings = stats::read()?.fallbacks.into_iter().map(|fallback| {
+        let stats = stats::read()?;
+        let real = stats.fallbacks.iter().map(|one| ("fallbacks", one));
+        let plain = stats.plain_peers.iter().map(|one| ("peers", one));
+        let findings = real.chain(plain).map(|(check, fallback)| {
             let cause = Cause {
                 reason: fallback.reason,
                 from_peer: false,
@@ -89,8 +109,8 @@ impl Host {
             let text = format!("{} so far as {}: {cause}", fallback.count, fallback.role);
             Finding {
                 cause: Some(cause),
-                fix: remedy::for_cause(cause, self, None),
-                ..Verdict::Note.on("fallbacks", text)
+                fix: Some(remedy::for_cause(cause, self, None)),
+                ..Verdict::Note.on(check, text)
             }
         });
         Ok(findings.collect())

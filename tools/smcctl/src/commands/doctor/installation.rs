@@ -11,7 +11,9 @@ use std::{fs, process::Command};
 
 const OLDEST_SERIES: [u32; 2] = [7, 2];
 const NEEDED_OPTIONS: &str = include_str!("../../../../../.config.fragment");
-/// The package's own account of why a kernel has no module.
+/// `run` and `enable` need probes in the security hooks of sockets.
+const ADOPTION_OPTIONS: [&str; 2] = ["CONFIG_KPROBES=y", "CONFIG_SECURITY_NETWORK=y"];
+/// The package's script that explains why a kernel has no module.
 const EXPLAIN: &str = concat!(
     "/usr/src/smc_rs-",
     env!("CARGO_PKG_VERSION"),
@@ -19,7 +21,7 @@ const EXPLAIN: &str = concat!(
 );
 const INSTALL: &str = "install it, with `make deb && sudo apt install ./build/smc-rs_*.deb`";
 
-/// The findings, and whether smc_rs is loaded.
+/// Returns the findings, and whether smc_rs is loaded.
 pub fn examine() -> (Vec<Finding>, bool) {
     let release = fs::read("/proc/sys/kernel/osrelease").unwrap_or_default();
     let release = escaped(release.trim_ascii());
@@ -27,14 +29,15 @@ pub fn examine() -> (Vec<Finding>, bool) {
     let is_ours = loaded == Some(Module::Rust);
     let mut findings = kernel(&release, is_ours);
     let kernel_suits = findings.iter().all(|one| one.verdict != Verdict::Problem);
-    findings.push(match is_ours {
-        true => Verdict::Ok.on("module", "smc_rs is loaded"),
-        false => missing_module(&release, loaded.is_some(), kernel_suits),
+    findings.push(if is_ours {
+        Verdict::Ok.on("module", "smc_rs is loaded")
+    } else {
+        missing_module(&release, loaded.is_some(), kernel_suits)
     });
     (findings, is_ours)
 }
 
-/// A loaded module shows that the kernel has what it needs.
+/// Checks the kernel. A loaded module shows that the kernel has what it needs.
 fn kernel(release: &str, module_is_loaded: bool) -> Vec<Finding> {
     let series = release.split(|letter: char| !letter.is_ascii_digit());
     let series = series.map_while(|number| number.parse::<u32>().ok());
@@ -61,16 +64,20 @@ fn kernel(release: &str, module_is_loaded: bool) -> Vec<Finding> {
         let finding = Verdict::Problem.on("kernel", "it lacks options that smc_rs needs");
         findings.push(finding.fixed_by(format!("build it with {missing}")));
     }
-    if !has("CONFIG_KRETPROBES=y") {
+    let lacking = ADOPTION_OPTIONS.into_iter().filter(|option| !has(option));
+    let lacking = lacking.collect::<Vec<_>>().join(" ");
+    if !lacking.is_empty() {
         let finding = Verdict::Note.on("kernel", "`smcctl run` and `enable` can't work on it");
-        findings.push(finding.fixed_by("build it with CONFIG_KPROBES=y"));
+        findings.push(finding.fixed_by(format!("build it with {lacking}")));
     }
     findings
 }
 
-/// In the fragment, a comment `# or OPTION` names one that does in place of the next.
+/// Returns the needed options that the kernel lacks. In the fragment, a comment `# or OPTION` names
+/// an alternative to the next option.
 fn missing_options(has: impl Fn(&str) -> bool) -> Vec<&'static str> {
-    let (mut missing, mut alternative) = (Vec::new(), None);
+    let mut missing = Vec::new();
+    let mut alternative = None;
     for line in NEEDED_OPTIONS.lines() {
         if let Some(option) = line.strip_prefix("# or ") {
             alternative = Some(option);
@@ -87,12 +94,13 @@ fn missing_options(has: impl Fn(&str) -> bool) -> Vec<&'static str> {
 }
 
 fn missing_module(release: &str, c_is_loaded: bool, kernel_suits: bool) -> Finding {
-    let (text, load) = match c_is_loaded {
-        true => (
+    let (text, load) = if c_is_loaded {
+        (
             "the kernel's C module is loaded in place of smc_rs",
             module::REPLACE,
-        ),
-        false => ("smc_rs is not loaded", module::LOAD),
+        )
+    } else {
+        ("smc_rs is not loaded", module::LOAD)
     };
     let problem = |why: &str| Verdict::Problem.on("module", format!("{text}{why}"));
     if is_built_for(release) {
@@ -127,7 +135,8 @@ fn wants_signed_modules() -> bool {
         || !(lockdown.is_empty() || lockdown.contains("[none]"))
 }
 
-/// The cause and its fix. `None` unless the source is installed for DKMS.
+/// Returns why there is no module, and the fix. It is `None` unless the source is installed for
+/// DKMS.
 fn explanation(release: &str) -> Option<(String, Option<String>)> {
     let said = Command::new(EXPLAIN).arg(release).output().ok()?.stderr;
     let lines = said.split(|&byte| byte == b'\n');

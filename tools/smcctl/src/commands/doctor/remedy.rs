@@ -8,14 +8,14 @@ use crate::{
     reason::Reason,
 };
 
-/// `interface` has the connection's local address.
-pub fn for_cause(cause: Cause, host: &Host, interface: Option<&str>) -> Option<String> {
+/// Returns the advice for `cause`. `interface` is the one with the connection's local address.
+pub fn for_cause(cause: Cause, host: &Host, interface: Option<&str>) -> String {
     let place = if cause.from_peer {
         "on the peer"
     } else {
         "here"
     };
-    Some(match cause.reason {
+    match cause.reason {
         Reason::PEER_NOT_SMC => {
             "on the peer, start the program with `smcctl run`, or run `smcctl enable` and restart it"
                 .into()
@@ -59,15 +59,38 @@ pub fn for_cause(cause: Cause, host: &Host, interface: Option<&str>) -> Option<S
             format!("SMC would bypass IPsec; {place}, `ip xfrm policy` shows what covers the socket")
         }
         Reason::OPTION_UNSUPPORTED => {
-            "turn off the program's TCP Fast Open, kernel TLS or TCP signatures".into()
+            format!(
+                "{place}, turn off the program's TCP Fast Open, kernel TLS, TCP signatures, pacing, \
+                 timestamps or socket filter, or keep the socket out of sockmaps"
+            )
+        }
+        Reason::OTHER_PATH => format!(
+            "SMC-R would bypass a tunnel; otherwise, {place}, put a RoCE port on the interface that \
+             `ip route get ADDRESS` shows"
+        ),
+        Reason::OPTION_MIRRORED => {
+            "connect to the server itself, if a proxy is in between; this peer doesn't speak SMC".into()
+        }
+        Reason::PEER_FAILED => format!(
+            "{place}, fix the earlier failure that `smcctl stats` or the kernel log shows, often \
+             a block on UDP port 4791; a link is tried again within 40 seconds"
+        ),
+        Reason::EXCLUDED => format!(
+            "{place}, `smcctl exclude` lists the exclusions, and `smcctl exclude remove` ends one"
+        ),
+        Reason::UNLOADING => format!("{place}, wait until `smcctl unload` has ended"),
+        Reason::PORT_NOT_ENABLED => format!("{place}, run `smcctl enable PORT`"),
+        Reason::SIMULTANEOUS_OPEN => "have one end listen".into(),
+        Reason::TOO_MANY_HANDSHAKES => {
+            "look for slow or silent clients, or set `net.smc.limit_smc_hs=0`".into()
         }
         Reason::OUT_OF_SYNC => "connect again, which makes a new link group".into(),
         Reason::PEER_DECLINED => "`smcctl doctor HOST:PORT` shows the peer's own reason".into(),
         Reason::CLC_MALFORMED | Reason::CLC_TIMEOUT => {
             "look for a proxy that passes on TCP's SMC option without speaking SMC".into()
         }
-        _ => return None,
-    })
+        _ => format!("see {} in smc_rs's troubleshooting.md", cause.reason.code()),
+    }
 }
 
 fn is_on(port: &Device, interface: Option<&str>) -> bool {
@@ -83,7 +106,7 @@ pub fn for_devices(host: &Host, interface: Option<&str>) -> String {
     }
     let interface = interface.unwrap_or("INTERFACE");
     format!(
-        "load the RoCE adapter's driver, or use soft-RoCE: \
+        "load the RoCE adapter's driver, or try soft-RoCE, which is slower than TCP: \
          `rdma link add rxe_{interface} type rxe netdev {interface}`"
     )
 }
