@@ -4,6 +4,7 @@
 KERNEL ?= stock
 PREFIX ?= /usr/local
 MODPROBE_DIR ?= /etc/modprobe.d
+UNIT_DIR ?= /usr/local/lib/systemd/system
 BUILD := build
 RUST_FILES ?= $(BUILD)/rust-files
 CARGO_TARGET_DIR ?= $(BUILD)/cargo
@@ -20,13 +21,14 @@ define HELP
 In the lab, which sets itself up on first use (docs/testing.md):
   make demo                       Redis and a bulk transfer over TCP, SMC-D and SMC-R
   make test [ONLY=NAMES]          host tests, then kselftests on Debian's own kernels
+  make test ONLY=plans            only check that every kselftest case is in some run
   make test-all [ONLY=NAMES]      the same, the slow runs, and the kernels that the lab builds
   make torture [SEED=N] [MINUTES=30] [ONLY=NAMES] [SHORT=1] [FAST=1]
                                   bad peers, faults and limits at full size, then a soak
   make test-vectors VECTORS=FILE  parse a file of recorded SMC messages
-  make fuzz [ONLY=clc,llc,cdc,stream,extensions] [CPU_SECONDS=600]
+  make fuzz [ONLY=clc,llc,cdc,stream,extensions,returns,markers] [CPU_SECONDS=600]
                                   fuzz the protocol's parsers and state machines
-  make bench [MEASURE=icount,memory,scale,time,programs,peers] [TRANSPORT=d,dibs,r]
+  make bench [MEASURE=icount,memory,scale,left_on,time,programs,peers] [TRANSPORT=d,dibs,r]
              [STACKS=rs,c,tcp,unix] [WORKLOADS=NAMES] [ROUNDS=N] [JOBS=N] [PUBLISH=1]
                                   compare with the C module, TCP and Unix sockets
   make module [KERNEL=debug]      only build the module, for a lab kernel
@@ -90,8 +92,8 @@ smc_rs.ko:
 	+@$(KBUILD) modules
 	cp build/$@ $@
 
-SMCCTL_SOURCES := $(wildcard tools/smcctl/Cargo.*) clc/reason.rs .config.fragment \
-	$(shell find tools/smcctl/src -name '*.rs' 2>/dev/null)
+SMCCTL_SOURCES := $(wildcard tools/smcctl/Cargo.*) adopt/namespace/syntax.rs clc/reason.rs \
+	.config.fragment $(shell find tools/smcctl/src -name '*.rs' 2>/dev/null)
 
 # A file of its own, so that `sudo make install` needs no cargo after `make smcctl`.
 $(BUILD)/smcctl: $(SMCCTL_SOURCES)
@@ -103,7 +105,7 @@ $(BUILD)/smcctl: $(SMCCTL_SOURCES)
 smcctl: $(BUILD)/smcctl
 
 INSTALLER = DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' MODPROBE_DIR='$(MODPROBE_DIR)' \
-	KDIR='$(KDIR)' SMCCTL='$(BUILD)/smcctl' packaging/installer
+	UNIT_DIR='$(UNIT_DIR)' KDIR='$(KDIR)' SMCCTL='$(BUILD)/smcctl' packaging/installer
 
 install: $(BUILD)/smcctl $(if $(KDIR),smc_rs.ko)
 ifdef KDIR

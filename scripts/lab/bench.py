@@ -8,7 +8,17 @@ from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
 from lab import bench_chart, bench_report
-from lab.bench_results import MEMORY, MODULES, OTHER_STACKS, PAIRS, PROGRAMS, REMOTE, TIMED, Results
+from lab.bench_results import (
+    LEFT_ON,
+    MEMORY,
+    MODULES,
+    OTHER_STACKS,
+    PAIRS,
+    PROGRAMS,
+    REMOTE,
+    TIMED,
+    Results,
+)
 from lab.common import CHECKOUT, LabError, guest_output, positive, run_program, say, some_of
 from lab.guest_setup import TRANSPORTS
 
@@ -19,12 +29,16 @@ class Part:
     transports: tuple[str, ...]
     # None for wall time, whose rounds the user sets.
     passes: int | None = None
+    # The default is the one that both modules run on.
+    kernel: str = "fast"
+    stacks: tuple[str, ...] = (*MODULES, *OTHER_STACKS)
 
 
 PARTS = {
     "icount": Part(TIMED, ("d", "dibs", "r"), passes=3),
     "memory": Part(MEMORY, ("d", "dibs", "r"), passes=1),
     "scale": Part(("crowd",), ("d", "r"), passes=1),
+    "left_on": Part(LEFT_ON, ("d",), passes=1, kernel="stock", stacks=("rs", "tcp")),
     "time": Part((*TIMED, "busy_poll"), ("d", "r")),
     "programs": Part(PROGRAMS, ("d",)),
     "peers": Part(REMOTE, ("r",)),
@@ -34,8 +48,6 @@ WORKLOADS = dict.fromkeys(name for part in PARTS.values() for name in part.workl
 ROUNDS = 15
 # It measures nothing.
 REPORT = "report"
-# It is the one that both modules run on.
-KERNEL = ["--kernel", "fast"]
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,8 @@ class Boot:
         start, lists = time.monotonic(), (",".join(self.stacks), ",".join(self.workloads))
         command = ["bench-workloads", self.part, str(self.rounds), *lists]
         samples: dict[str, dict[str, list[float]]] = {}
-        output = guest_output([*KERNEL, "--transport", self.transport, *self.options], command)
+        options = ["--kernel", PARTS[self.part].kernel, "--transport", self.transport]
+        output = guest_output([*options, *self.options], command)
         for line in output.splitlines():
             match line.split():
                 case [stack, workload, value] if stack in self.stacks:
@@ -76,7 +89,7 @@ def counted_boots(name: str, transports: list[str], args: argparse.Namespace) ->
         for workloads in [[workload] for workload in chosen] if name == "memory" else [chosen]:
             # It has no target on SMC-R, where its 2 GiB take 30 billion instructions.
             is_too_slow = (workloads, transport) == (["rested_kib"], "r")
-            if stack in args.stacks and workloads and not is_too_slow:
+            if stack in args.stacks and stack in part.stacks and workloads and not is_too_slow:
                 yield Boot(name, transport, [stack], workloads, part.passes or 1, options)
 
 
@@ -101,7 +114,9 @@ def plan(args: argparse.Namespace) -> list[Boot]:
         transports: list[str] = args.transport or list(part.transports)
         if name in ("programs", "peers"):
             transports = [it for it in transports if (it == "r") == (name == "peers")]
-        if name in args.measure:
+        if name == "left_on":
+            transports = [it for it in transports if it == "d"]
+        if name in args.measure and transports:
             boots += (counted_boots if part.passes else timed_boots)(name, transports, args)
     if not boots and args.measure != [REPORT]:
         raise LabError("those measures, transports, stacks and workloads have nothing in common")

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lab.bench_results import (
+    LEFT_ON,
     MEMORY,
     MODULES,
+    OTHER_PORT,
+    OTHER_PORT_TARGET,
     OTHER_STACKS,
     PEER_TARGET,
     PROGRAMS,
@@ -111,6 +114,15 @@ def scale(results: Results) -> Rows:
         yield [*row, target, "no" if target and fallen_back else met]
 
 
+def left_on(results: Results) -> Rows:
+    yield ["Workload", "smc_rs", "TCP", "smc_rs / TCP", "Target", "Met"]
+    for _, name in cases(results, "left_on", LEFT_ON):
+        figures = [figure(results.samples("left_on", stack, name)) for stack in ("rs d", "tcp")]
+        share = results.share("left_on", "rs d", "tcp", name)
+        target = OTHER_PORT_TARGET if name in OTHER_PORT else None
+        yield [f"`{name}`", *figures, share_text(share, target), *verdict([share], target)]
+
+
 def programs(results: Results) -> Rows:
     yield ["Transport", "Workload", *STACKS, "smc_rs / C", "smc_rs / TCP", "Target", "Met"]
     for transport, name in cases(results, "programs", PROGRAMS):
@@ -162,6 +174,7 @@ def tables(results: Results) -> dict[str, str]:
         "Guest instructions for each operation": against_c(results, "icount", TIMED),
         "KiB for each quiet connection": against_c(results, "memory", MEMORY),
         "Guest instructions among 1,000 and 10,000 connections": scale(results),
+        "Guest instructions on the stock kernel": left_on(results),
         "Microseconds for each operation": against_c(results, "time", TIMED),
         "Microseconds for each round trip in blocking reads": busy_poll(results),
         "Microseconds for each request": programs(results),

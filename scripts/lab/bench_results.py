@@ -19,6 +19,9 @@ TIMED = ("round_trip", "round_trip_x64", "write_64", "write_64k", "connection")
 MEMORY = ("idle_kib", "rested_kib")
 PROGRAMS = ("redis_1", "redis_50", "nginx")
 REMOTE = ("round_trip", "send_64k", "receive_64k", "connection")
+# On the stock kernel, against TCP.
+OTHER_PORT = ("other_round_trip", "other_connection")
+LEFT_ON = (*OTHER_PORT, "accept_deep", "close_deep", "declined_write")
 
 # The most that smc_rs may cost, as a share of the C module's cost.
 TARGETS = {
@@ -29,6 +32,8 @@ WALL_TIME_TARGET = 1.00
 PEER_TARGET = 1.05
 # The most that an operation may cost among 10,000 connections, as a share of that among 1,000.
 SCALE_TARGET = 1.20
+# The most that TCP may cost beside an enabled port, as a share of its cost without the module.
+OTHER_PORT_TARGET = 1.03
 
 
 class Series(TypedDict):

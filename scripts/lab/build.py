@@ -161,11 +161,25 @@ def programs() -> Product:
     return Product(OUTPUT / "programs", sources, recipe, "[!.]*")
 
 
+def go_tests() -> Product:
+    """The tests of Go's own `net` and `net/http`, as programs, and a link to their `src`."""
+    go = ["env", "CGO_ENABLED=0", "GOTOOLCHAIN=local", "go"]
+
+    def recipe(output: Path) -> None:
+        say("building Go's tests (about 1 min)")
+        quietly(*go, "test", "-c", "-vet=off", "-o", output, "net", "net/http")
+        (output / "src").unlink(missing_ok=True)
+        (output / "src").symlink_to(Path(quietly(*go, "env", "GOROOT").strip(), "src"))
+
+    return Product(CACHE / "go-tests" / digest(quietly(*go, "version")), [], recipe, "*.test")
+
+
 def smcctl() -> Product:
     """Keyed by its sources' content, so that checkouts share it."""
     tool = CHECKOUT / "tools/smcctl"
     sources = [*sorted(tool.glob("Cargo.*")), *sorted(tool.glob("src/**/*.rs"))]
-    sources += [CHECKOUT / "clc/reason.rs", CHECKOUT / ".config.fragment"]
+    shared = ["adopt/namespace/syntax.rs", "clc/reason.rs", ".config.fragment"]
+    sources += [CHECKOUT / name for name in shared]
 
     def recipe(output: Path) -> None:
         if not (output / "smcctl").exists():

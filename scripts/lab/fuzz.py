@@ -29,7 +29,15 @@ TOOL = CACHE / f"cargo-fuzz-{CARGO_FUZZ_VERSION}"
 CRATE = build.TESTS / "host/fuzz"
 WORK = build.OUTPUT / "fuzz"
 # Each target, and the part of the module whose lines it should reach.
-TARGETS = {"clc": "clc", "llc": "llc", "cdc": "cdc", "stream": "cdc", "extensions": "cdc"}
+TARGETS = {
+    "clc": "clc",
+    "llc": "llc",
+    "cdc": "cdc",
+    "stream": "cdc",
+    "extensions": "cdc",
+    "returns": "cdc",
+    "markers": "cdc",
+}
 # An input takes milliseconds, but the time-out is in wall time, of which a busy host gives little.
 FUZZER_OPTIONS = ["-max_len=4096", "-len_control=20", "-timeout=300", "-print_final_stats=1"]
 

@@ -65,8 +65,10 @@ class Setup:
     role: str | None
     shares: list[Path]
     command: list[str]
-    own_option: bool
+    own_option: bool | None
     systemd: bool
+    # What a test case can ask for with `needs(feature=...)`.
+    features: list[str]
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -125,6 +127,7 @@ class Setup:
             "SMC_KERNEL": self.kernel,
             "SMC_MODULE": self.module,
             "SMC_TRANSPORT": self.transport,
+            "SMC_FEATURES": " ".join(self.features),
             "SMC_HOST": self.addresses[0],
             "SMC_RS_KO": str(MODULE_FILES["rs"]),
             "SMC_C_KO": str(MODULE_FILES["c"]),
@@ -174,8 +177,8 @@ class Setup:
             commands = ["modprobe smc"]
         if self.module != "c" and not TRANSPORTS[self.transport].has_local_device:
             commands[0] += " local_device=0"
-        if self.module == "rs" and self.own_option:
-            commands[0] += " own_option=1"
+        if self.module == "rs" and self.own_option is not None:
+            commands[0] += f" own_option={int(self.own_option)}"
         if self.role or self.module in TRANSPORTS[self.transport].modules_needing_eid:
             commands.append(f"smcctl ueid add {USER_EID}")
         if self.role:

@@ -35,12 +35,14 @@ class Machine:
     kernel: str
     cpus: int
     icount: bool
+    arguments: list[str]
 
     def command(self, init: Path) -> list[str]:
         if self.icount:
-            return boot(self.kernel, init, [*COUNTED, "-smp", "1"])
+            return boot(self.kernel, init, [*COUNTED, "-smp", "1"], *self.arguments)
         accelerator = KVM if kvm_works(self.kernel) else EMULATED
-        return boot(self.kernel, init, [*accelerator, "-smp", str(self.cpus)], ONE_CPU_AT_FIRST)
+        processor = [*accelerator, "-smp", str(self.cpus)]
+        return boot(self.kernel, init, processor, ONE_CPU_AT_FIRST, *self.arguments)
 
 
 def boot(name: str, init: Path, processor: list[str], *more_arguments: str) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 CARGO_CASE = re.compile(r"^test (.+) \.\.\. (\w+)", re.MULTILINE)
 # run_kselftest.sh puts "# " before a program's own lines, and then gives its verdict on it.
 CASE = re.compile(r"^# (ok|not ok) \d+ *(.*)$", re.MULTILINE)
-PLAN = re.compile(r"^# (?:1\.\.(\d+)|(\d+) passed, (\d+) failed)$", re.MULTILINE)
+PLAN = re.compile(r"^# 1\.\.(\d+)$", re.MULTILINE)
 VERDICT = re.compile(r"^(ok|not ok) \d+ selftests: .*$", re.MULTILINE)
 NOT_RUN = re.compile(r"# *(SKIP|XFAIL|TODO)", re.IGNORECASE)
 
@@ -40,13 +40,13 @@ def of_cargo(output: str, exit_code: int) -> Tally:
 
 
 def of_kselftest(output: str) -> Tally:
-    """The cases of one program. It must state their number, as a TAP plan or in a summary."""
+    """The cases of one program. They must be as many as its KTAP plan says."""
     tally = Tally()
     cases = CASE.findall(output)
     for result, name in cases:
         tally.record(name, passed=result == "ok" and not NOT_RUN.search(name))
     plan, verdict = PLAN.search(output), VERDICT.search(output)
-    if not cases or not plan or not verdict or sum(map(int, plan.groups("0"))) != len(cases):
+    if not cases or not plan or not verdict or int(plan[1]) != len(cases):
         tally.failures.append("results are missing")
     elif not tally.failures and (verdict[1] != "ok" or NOT_RUN.search(verdict[0])):
         tally.failures.append(verdict[0])

@@ -3,17 +3,22 @@
 import re
 import shlex
 import tomllib
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from lab import kernels, package, results, variants, vm
+from lab import build, kernels, package, results, variants, vm
 from lab.build import COLLECTION, TESTS, Product
 from lab.common import vm_command
 from lab.guest_setup import ADDRESSES
 from lab.results import Tally
 
 # What a run can ask to have built for its kernel. `$SMC_<NAME>` is then its directory.
-EXTRAS = {"package": package.from_clone, "without_infiniband": variants.without_infiniband}
+EXTRAS: dict[str, Callable[[str], Product]] = {
+    "go_tests": lambda _kernel: build.go_tests(),
+    "package": package.from_clone,
+    "without_infiniband": variants.without_infiniband,
+}
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,6 @@ class Run:
     tests: list[str]
     kmemleak: bool
     extras: list[str]
-    debug_only: list[str]
     slow: bool
 
     @property
@@ -51,12 +55,6 @@ class Run:
     @property
     def programs(self) -> list[str]:
         return [split(test)[1] for test in self.tests]
-
-    def on_fast_kernel(self) -> "Run":
-        """Without the tests that need the debug kernel."""
-        options = ["fast" if option == "debug" else option for option in self.options]
-        tests = [test for test in self.tests if split(test)[1] not in self.debug_only]
-        return replace(self, options=options, tests=tests)
 
     def command(self) -> list[str]:
         """Labels each line with its guest and test. Exits with 0 unless the guest itself fails."""
@@ -113,7 +111,6 @@ def parse(runs: dict[str, Any]) -> list[Run]:
             run["tests"],
             run.get("kmemleak", False),
             run.get("extras", []),
-            run.get("debug_only", []),
             run.get("slow", False),
         )
         for name, run in runs.items()

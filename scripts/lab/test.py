@@ -10,12 +10,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import build, guest_setup, kernels, results, runs, variants
+from lab import build, guest_setup, kernels, plans, results, runs, variants
 from lab.common import SOURCES, LabError, names, run_program, say, tied_to_us
 from lab.results import Tally
 from lab.runs import Run
 
-HOST, CLANG = "host", "clang-7.2"
+PLANS, HOST, CLANG = "plans", "host", "clang-7.2"
 GUESTS_AT_ONCE = 2
 LOGS = build.OUTPUT / "logs"
 PASSED_CASE = re.compile(r"\| # ok \d+ [^#]*$|^test .* \.\.\. ok$")
@@ -51,6 +51,14 @@ class Job:
         cases, seconds = tally.passed + len(tally.failures), time.monotonic() - self.started
         print(f"{self.name}: {verdict} ({cases} cases, {seconds:.0f} s)", flush=True)
         total.add(tally, self.name)
+
+
+def check_plans(total: Tally) -> None:
+    say("checking that every case is in a run")
+    tally = plans.check(runs.load() + runs.load_torture()[0])
+    verdict = f"{len(tally.failures)} FAILED" if tally.failures else "ok"
+    print(f"{PLANS}: {verdict}", flush=True)
+    total.add(tally, PLANS)
 
 
 def run_host_tests(total: Tally) -> None:
@@ -108,12 +116,6 @@ def run_by_kernel(selected: list[Run], total: Tally) -> None:
         builder.process.wait()
 
 
-def programs_never_run(all_runs: list[Run]) -> list[str]:
-    listing = build.selftests().directory / "selftests/kselftest-list.txt"
-    installed = {line.partition(":")[2] for line in listing.read_text().split()}
-    return sorted(installed - {program for run in all_runs for program in run.programs})
-
-
 def named(parts: list[str], known: list[str]) -> list[str]:
     """The names that have one of the `parts`, or all if there is none."""
     for part in parts:
@@ -136,14 +138,15 @@ def main() -> int:
         "--all", action="store_true", help="also the slow runs and the built kernels"
     )
     args = parser.parse_args()
-    only = args.only
-    all_runs = runs.load()
-    offered = [run for run in all_runs if args.all or not (run.slow or run.built_kernels)]
-    wanted = named(only, [HOST, *([CLANG] if args.all else []), *(run.name for run in offered)])
+    offered = [run for run in runs.load() if args.all or not (run.slow or run.built_kernels)]
+    on_host = [PLANS, HOST, *([CLANG] if args.all else [])]
+    wanted = named(args.only, [*on_host, *(run.name for run in offered)])
     selected = [run for run in offered if run.name in wanted]
 
     LOGS.mkdir(parents=True, exist_ok=True)
     total = Tally()
+    if PLANS in wanted:
+        check_plans(total)
     if HOST in wanted:
         run_host_tests(total)
     run_by_kernel(selected, total)
@@ -151,9 +154,6 @@ def main() -> int:
         variants.by_clang_for_oldest_series().update()
         print(f"{CLANG}: ok (compiled without a warning)")
         total.record(CLANG, passed=True)
-    if not only:
-        unused = programs_never_run(all_runs + runs.load_torture()[0])
-        total.failures += [f"{name} is in no run" for name in unused]
     return conclude(total)
 
 

@@ -4,7 +4,7 @@ import argparse
 import secrets
 from dataclasses import replace
 
-from lab import runs, test
+from lab import plans, runs, test
 from lab.common import LabError, names, positive, run_program, say
 from lab.results import Tally
 from lab.runs import Run
@@ -36,8 +36,14 @@ def harshened(run: Run, args: argparse.Namespace) -> Run:
     options = ["--timeout", str(GUEST_SECONDS + seconds)]
     options += ["--cpus", str(SOAK_CPUS)] if is_soak(run) else []
     tests = [" ".join([*variables, test]) for test in run.tests]
-    run = replace(run, options=run.options + options, tests=tests)
-    return run.on_fast_kernel() if args.fast else run
+    return replace(run, options=run.options + options, tests=tests)
+
+
+def on_fast_kernel(run: Run, lister: plans.Lister) -> Run:
+    """Leaves out the programs whose every case needs the debug kernel."""
+    run = replace(run, options=["fast" if option == "debug" else option for option in run.options])
+    setup = plans.setups(run)[0]
+    return replace(run, tests=[it for it in run.tests if lister.plan(setup, it).cases])
 
 
 def main() -> int:
@@ -47,6 +53,9 @@ def main() -> int:
     known = own + [run for run in others if run.name in borrowed]
     wanted = test.named(args.only, [run.name for run in known])
     selected = [harshened(run, args) for run in known if run.name in wanted]
+    if args.fast:
+        with plans.lister() as lister:
+            selected = [on_fast_kernel(run, lister) for run in selected]
     if not (selected := [run for run in selected if run.tests]):
         raise LabError("those runs need the debug kernel")
 

@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from lab import kernel_log, kernels, terminal
@@ -39,7 +40,10 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     option("--transport", choices=TRANSPORTS, default="d", help="the path to $SMC_HOST (d)")
     option("--peer", choices=MODULES, help="also run COMMAND in a second guest with this module")
     option("--peer-kernel", choices=kernels.NAMES, help="the second guest's, if it differs")
-    option("--own-option", action="store_true", help="smc_rs writes TCP's SMC option itself")
+    writer = partial(parser.add_mutually_exclusive_group().add_argument, dest="own_option")
+    writer("--own-option", action="store_const", const=True, help="smc_rs writes TCP's SMC option")
+    writer("--kernel-option", action="store_const", const=False, help="the kernel does, if it can")
+    option("--append", action="append", default=[], metavar="WORD", help="for the kernel's boot")
     option("--systemd", action="store_true", help="systemd is the first process")
     option("--icount", action="store_true", help="one CPU, one instruction each nanosecond")
     option("--cpus", type=positive, default=2, metavar="N", help="for each guest (2)")
@@ -74,24 +78,49 @@ def conflict(args: argparse.Namespace) -> str | None:
     return None
 
 
-def boot(args: argparse.Namespace, cleanup: ExitStack) -> list[Guest]:
-    def prepare(kernel: str, module: str, role: str | None, command: list[str]) -> Guest:
-        switches = args.own_option, args.systemd
-        setup = Setup(kernel, module, args.transport, role, args.share, command, *switches)
-        return Guest(setup, Machine(kernel, args.cpus, args.icount), cleanup)
+def features(args: argparse.Namespace) -> list[str]:
+    """Both guests get the same features, so that their programs make the same plans."""
+    present = {
+        "c_peer": args.peer and "c" in (args.module, args.peer),
+        "icount": args.icount,
+        "own_option": args.own_option is not False,
+        "peer": args.peer,
+        "selinux": "security=selinux" in args.append,
+        "systemd": args.systemd,
+    }
+    return [name for name, is_present in present.items() if is_present]
+
+
+def setups(args: argparse.Namespace) -> list[Setup]:
+    """One for each guest, the client's first. Making them builds nothing."""
+
+    def setup(kernel: str, module: str, role: str | None, command: list[str]) -> Setup:
+        switches = args.own_option, args.systemd, features(args)
+        return Setup(kernel, module, args.transport, role, args.share, command, *switches)
 
     command = args.command or terminal.shell_command()
     if not args.peer:
-        guest = prepare(args.kernel, args.module, None, command)
-        guest.start([])
-        return [guest]
-    client = prepare(args.kernel, args.module, "client", command)
-    server = prepare(args.peer_kernel, args.peer, "server", args.command or ["true"])
+        return [setup(args.kernel, args.module, None, command)]
+    return [
+        setup(args.kernel, args.module, "client", command),
+        setup(args.peer_kernel, args.peer, "server", args.command or ["true"]),
+    ]
+
+
+def boot(args: argparse.Namespace, cleanup: ExitStack) -> list[Guest]:
+    guests = [
+        Guest(setup, Machine(setup.kernel, args.cpus, args.icount, args.append), cleanup)
+        for setup in setups(args)
+    ]
+    if not args.peer:
+        guests[0].start([])
+        return guests
+    client, server = guests
     client.whole_lines = server.whole_lines = bool(args.command)
     cables = [socket.socketpair(type=socket.SOCK_DGRAM) for _ in client.setup.addresses]
     client.start([cable[0] for cable in cables])
     server.start([cable[1] for cable in cables])
-    return [client, server]
+    return guests
 
 
 def relay(guests: list[Guest], deadline: float, done: Callable[[Guest], bool]) -> bool:

@@ -3,7 +3,7 @@
 
 CFLAGS := -O2 -Wall -I../../include/uapi
 
-all: $(addprefix $(OUTPUT)/,yardstick crowd exchange smc-preload.so echo-static echo-go)
+all: $(addprefix $(OUTPUT)/,yardstick crowd exchange waiting smc-preload.so echo-static echo-go)
 
 $(OUTPUT)/yardstick: ../bench/yardstick.c
 	$(CC) $(CFLAGS) -o $@ $<

@@ -94,13 +94,13 @@ fn check_clc(name: &str, bytes: &[u8]) -> Outcome {
             expected[trailer..].copy_from_slice(&SMCR);
             proposal_name(&proposal)
         }
-        clc::Message::Accept(grant) => {
-            grant.encode_accept(&mut frame);
-            grant_name(&grant, "Accept")
+        clc::Message::Accept(accept_confirm) => {
+            accept_confirm.encode_accept(&mut frame);
+            accept_confirm_name(&accept_confirm, "Accept")
         }
-        clc::Message::Confirm(grant) => {
-            grant.encode_confirm(&mut frame);
-            grant_name(&grant, "Confirm")
+        clc::Message::Confirm(accept_confirm) => {
+            accept_confirm.encode_confirm(&mut frame);
+            accept_confirm_name(&accept_confirm, "Confirm")
         }
         clc::Message::Decline(decline) => {
             decline.encode(&mut frame);
@@ -141,14 +141,14 @@ fn proposal_name(proposal: &clc::Proposal) -> String {
     format!("CLCProposalSMC{types}{family}")
 }
 
-fn grant_name(grant: &clc::Grant, kind: &str) -> String {
-    let transport = match grant.buffer {
+fn accept_confirm_name(accept_confirm: &clc::AcceptConfirm, kind: &str) -> String {
+    let transport = match accept_confirm.buffer {
         clc::Buffer::Rdma(_) => "R",
         clc::Buffer::Ism(_) => "D",
     };
     format!(
         "SMC{transport}{}{kind}",
-        version_suffix(grant.terms.version)
+        version_suffix(accept_confirm.params.version)
     )
 }
 

@@ -18,7 +18,7 @@ fn open_flow() -> Flow {
     flow
 }
 
-/// A packet whose producer cursor has passed so many bytes.
+/// Returns a packet whose producer cursor has passed `produced` bytes.
 fn packet(sequence: u16, produced: u32, flags: u16) -> Packet {
     let producer = Cursor {
         wrap: (produced / RING) as u16,
@@ -47,7 +47,7 @@ fn records(bytes: &[u8]) -> Vec<Result<Record<'_>, BadBundle>> {
     Bundle::parse(bytes).unwrap().collect()
 }
 
-/// A flow that has received so many bytes, read some, and told its peer.
+/// Returns a flow that has received `produced` bytes, read `consumed` and told its peer.
 fn reader(produced: u32, consumed: u32) -> Flow {
     let mut flow = open_flow();
     flow.receive(&packet(1, produced, 0).message, || true)
@@ -57,7 +57,7 @@ fn reader(produced: u32, consumed: u32) -> Flow {
     flow
 }
 
-/// The pieces of the ring that a record's bytes go to, and those bytes.
+/// Returns the pieces of the ring that a record's bytes go to, and those bytes.
 fn place<'a>(flow: &Flow, produced: u32, bytes: &'a [u8]) -> Option<(Pieces, &'a [u8])> {
     let packet = packet(2, produced, 0);
     let (span, bytes) = Record { packet, bytes }.place(flow)?;
@@ -116,7 +116,7 @@ fn carried_bytes_end_at_the_producer_cursor() {
     let flow = reader(998, 998);
     let expected = ([(998, 2), (0, 3)], &b"abcde"[..]);
     assert_eq!(place(&flow, 1003, b"abcde"), Some(expected));
-    // Those before them have come by an RDMA write, or are in a message that is still to come.
+    // The earlier bytes have come by an RDMA write, or are in a message that is still to come.
     let expected = ([(98, 2), (0, 0)], &b"ab"[..]);
     assert_eq!(place(&flow, 1100, b"ab"), Some(expected));
 }

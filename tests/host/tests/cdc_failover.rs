@@ -25,7 +25,7 @@ fn open_flow() -> Flow {
     flow
 }
 
-/// A packet whose cursors have passed so many bytes.
+/// Returns a packet whose cursors have passed `produced` and `consumed` bytes.
 fn packet(sequence: u16, produced: u32, consumed: u32, flags: u16) -> Packet {
     let cursor = |total: u32| format!("0000 {:04x} {:08x}", total / RING, total % RING);
     let (producer, consumer) = (cursor(produced), cursor(consumed));
@@ -52,18 +52,18 @@ impl Reader {
         }
     }
 
-    /// Returns how many bytes have arrived in all.
-    fn hear(&mut self, link: u8, packet: Packet) -> u64 {
+    /// Delivers a packet on `link`, and returns how many bytes have arrived in all.
+    fn receive(&mut self, link: u8, packet: Packet) -> u64 {
         match self.receiver.receive(&packet, link, &self.flow) {
             Verdict::Apply(message) => _ = self.flow.receive(&message, || true).unwrap(),
-            Verdict::Doubt => assert!(self.receiver.is_in_doubt()),
+            Verdict::AwaitValidation => assert!(self.receiver.is_validating()),
             Verdict::Ignore => {}
         }
         self.flow.inbound.received()
     }
 }
 
-/// Where in the ring, from where in the stream, and how many bytes.
+/// A write's offset in the ring, its offset in the stream, and its length.
 type Write = (u32, u64, u32);
 
 struct Writer {
@@ -101,7 +101,7 @@ impl Writer {
         assert_eq!(self.sender.delivered(&mut self.flow, delivery), len);
     }
 
-    fn hear(&mut self, consumed: u32, flags: u16) {
+    fn receive(&mut self, consumed: u32, flags: u16) {
         self.flow
             .receive(&packet(0, 0, consumed, flags).message, || true)
             .unwrap();
@@ -120,7 +120,7 @@ impl Writer {
 fn a_move_names_the_last_acknowledged_message_and_writes_the_rest_again() {
     let mut writer = Writer::new();
     writer.send_acknowledged(900);
-    writer.hear(900, 0);
+    writer.receive(900, 0);
     writer.send(50);
     writer.send(100);
     writer.flow.write(30, false);
@@ -130,9 +130,10 @@ fn a_move_names_the_last_acknowledged_message_and_writes_the_rest_again() {
         writer.expect(1, &[(0, 1000, 50)], validation(1)),
         writer.expect(1, &[(50, 1050, 30)], packet(4, 1080, 0, 0)),
     ];
+    // A validation has no cursor, so its bytes wait for the next ordinary message.
     assert_eq!(
         deliveries.map(|it| writer.sender.delivered(&mut writer.flow, it)),
-        [100, 50, 30]
+        [0, 0, 180]
     );
     assert!(!writer.flow.owes_message(false));
 }
@@ -141,7 +142,7 @@ fn a_move_names_the_last_acknowledged_message_and_writes_the_rest_again() {
 fn bytes_that_the_peer_has_read_are_not_written_again() {
     let mut writer = Writer::new();
     writer.send(300);
-    writer.hear(120, 0);
+    writer.receive(120, 0);
     assert_eq!(writer.sender.switch(&mut writer.flow), 120);
     writer.expect(2, &[(120, 120, 180)], validation(0));
 }
@@ -194,9 +195,9 @@ fn a_cursor_that_stops_short_of_the_urgent_byte_marks_no_other() {
     let lost = writer.transmit(1, RING).1;
     assert_eq!(lost, packet(2, 30, 0, URGENT | DONE_WRITING));
     writer.sender.switch(&mut writer.flow);
-    writer.hear(0, DONE_WRITING);
+    writer.receive(0, DONE_WRITING);
     assert_eq!(writer.transmit(1, 5).0, [(10, 10, 5)]);
-    writer.hear(0, CLOSED);
+    writer.receive(0, CLOSED);
     writer.expect(1, &[], packet(3, 15, 0, CLOSED & !DONE_WRITING));
 }
 
@@ -204,42 +205,42 @@ fn a_cursor_that_stops_short_of_the_urgent_byte_marks_no_other() {
 fn a_validation_of_a_message_that_has_arrived_changes_nothing() {
     for named in [0xffff, 0, 1] {
         let mut reader = Reader::new();
-        reader.hear(OLD, packet(1, 10, 0, 0));
-        assert_eq!(reader.hear(NEW, validation(named)), 10);
-        assert!(!reader.receiver.is_in_doubt());
-        assert_eq!(reader.hear(NEW, packet(5, 50, 0, 0)), 50);
+        reader.receive(OLD, packet(1, 10, 0, 0));
+        assert_eq!(reader.receive(NEW, validation(named)), 10);
+        assert!(!reader.receiver.is_validating());
+        assert_eq!(reader.receive(NEW, packet(5, 50, 0, 0)), 50);
     }
 }
 
 #[test]
 fn nothing_passes_a_missing_message_however_often_the_peer_moves() {
     let mut reader = Reader::new();
-    reader.hear(OLD, packet(1, 10, 0, 0));
+    reader.receive(OLD, packet(1, 10, 0, 0));
     assert_eq!(
         reader.receiver.receive(&validation(2), NEW, &reader.flow),
-        Verdict::Doubt
+        Verdict::AwaitValidation
     );
-    assert_eq!(reader.hear(NEW, packet(3, 30, 0, 0)), 10);
-    assert_eq!(reader.hear(THIRD, validation(3)), 10);
-    assert_eq!(reader.hear(THIRD, packet(5, 50, 0, CLOSED)), 10);
-    assert_eq!(reader.hear(NEW, packet(4, 40, 0, 0)), 10);
-    assert!(reader.receiver.is_in_doubt() && !reader.flow.peer_ended());
-    assert_eq!(reader.hear(OLD, packet(2, 20, 0, 0)), 50);
+    assert_eq!(reader.receive(NEW, packet(3, 30, 0, 0)), 10);
+    assert_eq!(reader.receive(THIRD, validation(3)), 10);
+    assert_eq!(reader.receive(THIRD, packet(5, 50, 0, CLOSED)), 10);
+    assert_eq!(reader.receive(NEW, packet(4, 40, 0, 0)), 10);
+    assert!(reader.receiver.is_validating() && !reader.flow.peer_ended());
+    assert_eq!(reader.receive(OLD, packet(2, 20, 0, 0)), 50);
 }
 
 #[test]
 fn a_late_message_releases_the_new_links_even_as_the_numbers_wrap() {
     for first in [1u16, 0xfffd, 0xfffe, 0xffff] {
         let (mut reader, number) = (Reader::new(), |n| first.wrapping_add(n));
-        reader.hear(OLD, packet(first, 10, 0, 0));
-        reader.hear(NEW, validation(number(2)));
-        assert_eq!(reader.hear(NEW, packet(number(4), 50, 0, 0)), 10);
-        assert_eq!(reader.hear(NEW, packet(number(5), 60, 0, 0)), 10);
-        assert_eq!(reader.hear(OLD, packet(number(1), 20, 0, 0)), 20);
-        assert!(reader.receiver.is_in_doubt());
-        assert_eq!(reader.hear(OLD, packet(number(2), 30, 0, 0)), 60);
-        assert!(!reader.receiver.is_in_doubt());
-        assert_eq!(reader.hear(OLD, packet(number(3), 40, 0, ABORTED)), 60);
+        reader.receive(OLD, packet(first, 10, 0, 0));
+        reader.receive(NEW, validation(number(2)));
+        assert_eq!(reader.receive(NEW, packet(number(4), 50, 0, 0)), 10);
+        assert_eq!(reader.receive(NEW, packet(number(5), 60, 0, 0)), 10);
+        assert_eq!(reader.receive(OLD, packet(number(1), 20, 0, 0)), 20);
+        assert!(reader.receiver.is_validating());
+        assert_eq!(reader.receive(OLD, packet(number(2), 30, 0, 0)), 60);
+        assert!(!reader.receiver.is_validating());
+        assert_eq!(reader.receive(OLD, packet(number(3), 40, 0, ABORTED)), 60);
         assert!(!reader.flow.is_broken());
     }
 }
@@ -248,10 +249,10 @@ fn a_late_message_releases_the_new_links_even_as_the_numbers_wrap() {
 #[test]
 fn a_cursor_may_move_back_only_after_a_validation() {
     let mut reader = Reader::new();
-    reader.hear(OLD, packet(1, 900, 0, 0));
+    reader.receive(OLD, packet(1, 900, 0, 0));
     reader.flow.inbound.consume(900, || true);
     reader.flow.announce();
-    reader.hear(OLD, packet(2, 1100, 0, 0));
+    reader.receive(OLD, packet(2, 1100, 0, 0));
     let back = packet(3, 950, 0, URGENT);
     assert_eq!(
         reader.receiver.receive(&back, OLD, &reader.flow),
@@ -262,17 +263,17 @@ fn a_cursor_may_move_back_only_after_a_validation() {
         Some(BadCursor)
     );
 
-    reader.hear(NEW, validation(1));
-    assert_eq!(reader.hear(NEW, back), 1100);
+    reader.receive(NEW, validation(1));
+    assert_eq!(reader.receive(NEW, back), 1100);
     assert_eq!(reader.flow.inbound.unread_before_mark(false), 200);
-    assert_eq!(reader.hear(NEW, packet(4, 1150, 0, 0)), 1150);
+    assert_eq!(reader.receive(NEW, packet(4, 1150, 0, 0)), 1150);
 }
 
 #[test]
 fn a_move_excuses_no_cursor_beyond_the_ring() {
     let mut reader = Reader::new();
-    reader.hear(OLD, packet(1, 10, 0, 0));
-    reader.hear(NEW, validation(1));
+    reader.receive(OLD, packet(1, 10, 0, 0));
+    reader.receive(NEW, validation(1));
     for (wrap, count) in [
         (1, 1),
         (0, RING),
@@ -293,7 +294,8 @@ fn a_move_excuses_no_cursor_beyond_the_ring() {
     }
 }
 
-/// In a group a second move rarely comes so soon. Each place in the ring holds its byte's position.
+/// The simulator rarely makes a second failover come so soon. Each place in the ring holds its
+/// byte's position.
 #[test]
 fn a_stream_stays_whole_when_it_moves_again_and_again() {
     const LENGTH: u32 = 20_000;
@@ -318,8 +320,8 @@ fn a_stream_stays_whole_when_it_moves_again_and_again() {
                     for (offset, start, len) in writes {
                         (0..len).for_each(|n| ring[(offset + n) as usize] = start + u64::from(n));
                     }
-                    reader.hear(link, packet);
-                    assert!(!reader.receiver.is_in_doubt(), "seed {seed}");
+                    reader.receive(link, packet);
+                    assert!(!reader.receiver.is_validating(), "seed {seed}");
                     acknowledgements.push_back(delivery);
                 }
                 11..=13 if !acknowledgements.is_empty() => {

@@ -69,12 +69,12 @@ impl End {
             self.inbox.pop_front()
         };
         let Some(message) = latest else { return false };
-        let news = self.flow.receive(&message, || false).unwrap();
-        if let Some(offset) = news.arrival.urgent_offset {
+        let changes = self.flow.receive(&message, || false).unwrap();
+        if let Some(offset) = changes.arrival.urgent_offset {
             self.flow.inbound.keep_urgent(self.ring[offset as usize]);
         }
-        self.signals += u32::from(news.arrival.signal);
-        self.reset = self.reset.or(news.reset);
+        self.signals += u32::from(changes.arrival.signal);
+        self.reset = self.reset.or(changes.reset);
         true
     }
 
@@ -95,7 +95,7 @@ fn settle(a: &mut End, b: &mut End) {
     while a.transmit(b) | b.transmit(a) | a.take_message(false) | b.take_message(false) {}
 }
 
-/// Two ends that have agreed to echo the urgent flag.
+/// Returns two ends that have agreed to echo the urgent flag.
 fn pair() -> (End, End) {
     let (mut a, mut b) = (End::new(), End::new());
     a.flow.echo_urgent();
@@ -160,18 +160,39 @@ fn small_reads_cost_no_message_until_half_the_ring_is_free() {
 }
 
 #[test]
-fn a_low_water_mark_beyond_the_ring_is_still_reached() {
-    for already_read in [1, 249, 250, 499] {
-        let (mut a, mut b) = pair();
-        a.write(&[0; 5000], false);
-        settle(&mut a, &mut b);
-        b.read(already_read);
-        settle(&mut a, &mut b);
-        assert!(
-            b.flow.inbound.is_readable(u32::MAX, || false),
-            "{already_read}"
-        );
-    }
+fn a_low_water_mark_gives_way_under_pressure_until_there_is_room() {
+    let (mut a, mut b) = pair();
+    a.write(&[0; 5000], false);
+    settle(&mut a, &mut b);
+    assert!(!b.flow.inbound.is_readable(2000, || false));
+    b.flow.inbound.set_under_pressure();
+    b.read(1);
+    b.flow.announce();
+    assert!(!b.flow.inbound.reaches_low_water(2000));
+    b.flow.inbound.set_under_pressure();
+    assert!(b.flow.inbound.is_readable(2000, || false) && b.flow.inbound.reaches_low_water(2000));
+}
+
+#[test]
+fn a_local_window_changes_under_unread_bytes() {
+    let [mut writer, mut reader] = [(); 2].map(|()| {
+        let mut flow = Flow::default();
+        flow.make_local(RING);
+        flow.outbound.open(RING);
+        flow
+    });
+    writer.write(100 * RING, false);
+    let mut exchange = |reader: &mut Flow, window| {
+        reader.set_window(&mut writer, window);
+        writer.receive(&reader.announce(), || false).unwrap();
+        writer.outbound.produce(writer.outbound.room());
+        reader.receive(&writer.announce(), || false).unwrap();
+        reader.inbound.unread()
+    };
+    assert_eq!(exchange(&mut reader, 7 * RING), 7 * RING);
+    assert_eq!(exchange(&mut reader, 2 * RING), 7 * RING);
+    (0..6).for_each(|_| reader.inbound.consume(RING, || false));
+    assert_eq!(exchange(&mut reader, 2 * RING), 2 * RING);
 }
 
 #[test]
@@ -246,7 +267,7 @@ fn no_message_makes_a_span_leave_the_ring() {
             let inline = random.below(2) == 0;
             let arrival = flow
                 .receive(&message, || inline)
-                .map(|news| news.arrival)
+                .map(|changes| changes.arrival)
                 .unwrap_or_default();
             let reading = flow.inbound.reading(
                 random.below(2) as u32 * (random.below(1200) as u32),
@@ -413,10 +434,10 @@ fn an_abort_keeps_what_had_arrived_and_is_no_end_of_stream() {
 #[test]
 fn a_lost_transport_cuts_only_a_stream_that_the_peer_had_not_closed() {
     let (mut a, mut b) = pair();
-    assert!(End::new().flow.sever());
+    assert!(End::new().flow.transport_lost());
     a.flow.close();
     settle(&mut a, &mut b);
-    assert!(!b.flow.sever() && b.flow.peer_ended());
+    assert!(!b.flow.transport_lost() && b.flow.peer_ended());
 }
 
 #[test]

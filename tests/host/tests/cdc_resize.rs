@@ -88,7 +88,7 @@ fn a_full_ring_grows_to_the_usual_size_and_no_further_if_nobody_reads() {
     pair.send(16 * K - 1);
     assert_eq!(pair.reader.wanted_ring(), None);
     pair.send(1000 * K);
-    assert!(pair.reader.minds_rings() && pair.reader.take_stir());
+    assert!(pair.reader.has_resize_work() && pair.reader.take_ring_event());
     assert_eq!(pair.change(), 64 * K);
     pair.send(0);
     pair.rest();
@@ -124,7 +124,7 @@ fn a_fixed_ring_never_changes() {
     pair.send(100 * K);
     pair.read(16 * K);
     assert!(pair.reader.wanted_ring().is_none() && !pair.reader.needs_review());
-    assert_eq!(pair.reader.inbound.reachable(u32::MAX), 12 * K);
+    assert!(!pair.reader.inbound.expects_growth());
 }
 
 #[test]
@@ -138,37 +138,77 @@ fn the_old_ring_is_read_to_its_end_first() {
     pair.send(0);
     let plan = |pair: &Pair, ahead| {
         let reading = pair.reader.inbound.reading(ahead, u32::MAX, || false);
-        (reading.in_former, reading.span.pieces(0))
+        (reading.in_old_ring, reading.span.pieces(0))
     };
     assert_eq!(pair.reader.inbound.unmarked(1), None);
     assert_eq!(plan(&pair, 0), (true, [(10 * K, 6 * K), (0, 10 * K)]));
     assert_eq!(plan(&pair, 16 * K), (false, [(26 * K, 14 * K), (0, 0)]));
     pair.read(16 * K - 1);
     assert_eq!(plan(&pair, 0), (true, [(10 * K - 1, 1), (0, 0)]));
-    pair.reader.take_stir();
+    pair.reader.take_ring_event();
     pair.read(1);
-    assert!(pair.reader.take_stir() && !pair.reader.inbound.reads_former());
+    assert!(pair.reader.take_ring_event() && !pair.reader.inbound.reads_old_ring());
 }
 
 #[test]
-fn a_low_water_mark_counts_on_growth_until_that_fails() {
+fn a_reader_counts_on_growth_until_that_fails() {
     let mut pair = Pair::new(16 * K, true);
     pair.send(40 * K);
-    assert!(!pair.reader.inbound.is_readable(40 * K, || false));
-    pair.reader.forgo_resizing();
-    assert!(pair.reader.inbound.is_readable(40 * K, || false));
+    assert!(pair.reader.inbound.expects_growth());
+    pair.reader.back_off_resizing();
+    assert!(!pair.reader.inbound.expects_growth());
     assert_eq!(pair.reader.wanted_ring(), None);
     pair.reader.review_ring();
 
-    // With half as much, the next change has to wait for the reader.
+    // If the new ring has only half the wanted size, the next change has to wait for the reader.
     assert!(pair.reader.offer_ring(offer(32 * K)));
     pair.finish_change();
     pair.send(0);
-    assert!(pair.reader.inbound.is_readable(40 * K, || false));
+    assert!(!pair.reader.inbound.expects_growth());
 }
 
 #[test]
-fn a_sender_answers_once_no_byte_is_in_doubt_and_waits_to_be_heard() {
+fn a_spill_empties_the_old_ring_first() {
+    let mut pair = Pair::new(16 * K, true);
+    pair.send(100 * K);
+    pair.change();
+    pair.send(0);
+    let inbound = &mut pair.reader.inbound;
+    let (span, in_old_ring) = inbound.oldest(32 * K);
+    assert_eq!((span.offset, span.len, in_old_ring), (0, 16 * K, true));
+    inbound.spill(span.len);
+    assert!(!inbound.reads_old_ring());
+    let (span, in_old_ring) = inbound.oldest(32 * K);
+    assert_eq!(
+        (span.offset, span.len, in_old_ring),
+        (16 * K, 32 * K, false)
+    );
+    inbound.spill(span.len);
+    pair.reply();
+    pair.send(0);
+    let inbound = &pair.reader.inbound;
+    assert_eq!((inbound.unread(), inbound.spilled()), (100 * K, 48 * K));
+    assert_eq!(inbound.reading(K, K, || false).in_spill, Some(47 * K));
+    let reading = inbound.reading(90 * K, K, || false);
+    assert_eq!((reading.in_spill, reading.span.offset), (None, 26 * K));
+}
+
+#[test]
+fn a_ring_keeps_to_a_lowered_limit() {
+    let mut pair = Pair::new(16 * K, true);
+    pair.send(16 * K);
+    assert_eq!(pair.change(), 64 * K);
+    pair.reader.inbound.set_size_limits(64 * K, 32 * K);
+    assert_eq!(pair.reader.wanted_ring(), None);
+    pair.read(16 * K);
+    assert_eq!(pair.change(), 32 * K);
+    pair.send(32 * K);
+    pair.read(32 * K);
+    assert_eq!(pair.reader.wanted_ring(), None);
+}
+
+#[test]
+fn a_sender_answers_once_every_byte_is_acknowledged_and_then_waits() {
     let (mut pair, mut sender) = (Pair::new(16 * K, true), Sender::new(7));
     pair.writer.write(20 * K, false);
     let put = |_, _, most| Ok::<_, ()>(most);
@@ -178,7 +218,7 @@ fn a_sender_answers_once_no_byte_is_in_doubt_and_waits_to_be_heard() {
     pair.make_offer();
     pair.reply();
     pair.writer.answer_offer(|_| panic!("too early"));
-    assert!(pair.writer.minds_rings() && pair.writer.outbound.room() == 0);
+    assert!(pair.writer.has_resize_work() && pair.writer.outbound.room() == 0);
 
     sender.delivered(&mut pair.writer, delivery);
     pair.writer.answer_offer(|heard| *heard == offer(64 * K));
@@ -246,7 +286,7 @@ fn an_impossible_offer_is_an_error_only_if_the_extension_is_agreed() {
             "{head:x}"
         );
         flow.forbid_resizing();
-        assert!(flow.receive(&message, || false).is_ok() && !flow.minds_rings());
+        assert!(flow.receive(&message, || false).is_ok() && !flow.has_resize_work());
     }
 }
 
@@ -283,7 +323,7 @@ fn no_message_makes_a_span_leave_either_ring() {
     let mut below = |bound: u64| random.below(bound as usize) as u64;
     let inside = |span: Span, size: u32| span.pieces(0).iter().all(|(at, len)| at + len <= size);
     for _ in 0..500 {
-        let (mut flow, mut former) = (Pair::new(16 * K, true).reader, 0);
+        let (mut flow, mut old) = (Pair::new(16 * K, true).reader, 0);
         for _ in 0..200 {
             let (size, inline) = (flow.inbound.size(), below(2) == 0);
             let total = flow.inbound.received() + below(2) * below(size as u64 + 9);
@@ -299,15 +339,15 @@ fn no_message_makes_a_span_leave_either_ring() {
                     | (((below(2) << 7) | (ours + below(2))) << 32),
                 ..Message::default()
             };
-            if let Ok(news) = flow.receive(&message, || inline) {
-                assert!(inside(news.arrival.span, size));
-                assert!(news
+            if let Ok(changes) = flow.receive(&message, || inline) {
+                assert!(inside(changes.arrival.span, size));
+                assert!(changes
                     .arrival
                     .urgent_offset
                     .is_none_or(|offset| offset < size));
             }
             if flow.take_answer() == Some(Answer::Accepted) {
-                (former, changes) = (size, changes + 1);
+                (old, changes) = (size, changes + 1);
             }
             flow.answer_offer(|offer| offer.size <= SIZES.most);
             assert!(flow.outbound.size() <= SIZES.most);
@@ -317,7 +357,7 @@ fn no_message_makes_a_span_leave_either_ring() {
             let reading = flow.inbound.reading(ahead as u32, u32::MAX, || inline);
             assert!(inside(
                 reading.span,
-                if reading.in_former { former } else { size }
+                if reading.in_old_ring { old } else { size }
             ));
             flow.inbound
                 .consume((below(2 * size as u64) as u32).min(size), || inline);

@@ -52,7 +52,7 @@ fn proposal_bytes(options: Options) -> Vec<u8> {
     encode(&Message::Proposal(proposal(options)))
 }
 
-/// What a server accepts for SMC-D version 2 and 1, and SMC-R version 2 and 1.
+/// Returns the options that a server accepts for SMC-D version 2 and 1, and SMC-R version 2 and 1.
 fn accepted(bytes: &[u8], allowed: Options) -> Vec<u16> {
     let Ok(Message::Proposal(proposal)) = parse(bytes) else {
         panic!("not a Proposal");
@@ -60,27 +60,29 @@ fn accepted(bytes: &[u8], allowed: Options) -> Vec<u16> {
     let choices = choose(&proposal, &Server(eids("SERVER", &["FLEET"]), allowed)).unwrap();
     choices
         .iter()
-        .map(|choice| choice.terms.options.0)
+        .map(|choice| choice.params.options.0)
         .collect()
 }
 
-fn grant(release: u8, options: Options, other_port: Option<Gid>) -> Grant {
-    let terms = Terms {
+fn accept_confirm(release: u8, options: Options, other_port: Option<Gid>) -> AcceptConfirm {
+    let params = GroupParams {
         first_contact: true,
         release,
         options,
         other_port,
-        ..v2_terms("FLEET")
+        ..v2_params("FLEET")
     };
-    Grant {
-        terms,
+    AcceptConfirm {
+        params,
         buffer: Buffer::Rdma(rdma_buffer()),
     }
 }
 
-fn terms_of(bytes: &[u8]) -> Terms {
+fn params_of(bytes: &[u8]) -> GroupParams {
     match parse(bytes) {
-        Ok(Message::Accept(grant) | Message::Confirm(grant)) => grant.terms,
+        Ok(Message::Accept(accept_confirm) | Message::Confirm(accept_confirm)) => {
+            accept_confirm.params
+        }
         other => panic!("{other:?}"),
     }
 }
@@ -95,17 +97,17 @@ fn an_offer_is_our_oui_and_the_bits_and_changes_nothing_else() {
     );
     assert_eq!(
         proposal_bytes(Options(0xf0fe)),
-        patched(&plain, OFFER_AT, "025253 000000 0006")
+        patched(&plain, OFFER_AT, "025253 000000 000e")
     );
 }
 
 #[test]
 fn an_answer_is_our_tag_and_the_bits_and_changes_nothing_else() {
-    let ism = |options| Grant {
+    let ism = |options| AcceptConfirm {
         buffer: Buffer::Ism(ism_buffer(LOOPBACK)),
-        ..grant(1, options, None)
+        ..accept_confirm(1, options, None)
     };
-    let rdma = |options| grant(1, options, None);
+    let rdma = |options| accept_confirm(1, options, None);
     for message in [Message::Accept, Message::Confirm] {
         for (plain, extended, at) in [
             (rdma(Options::NONE), rdma(BOTH), ANSWER_AT),
@@ -149,11 +151,11 @@ fn zeros_another_vendor_or_unknown_bits_give_plain_smc() {
         "000000 000000 0003",
         "0002c9 000000 0003",
         "ff*8",
-        "025253 000000 f0f8",
+        "025253 000000 f0f0",
     ] {
         assert_eq!(with(field), [0; 4], "{field}");
     }
-    assert_eq!(with("025253 ffffff f0f9"), [0, 0, 1, 0]);
+    assert_eq!(with("025253 ffffff f0f1"), [0, 0, 1, 0]);
 }
 
 #[test]
@@ -162,11 +164,11 @@ fn options_need_release_1_and_a_first_contact() {
     old.v2.as_mut().unwrap().release = 0;
     assert_eq!(accepted(&encode(&Message::Proposal(old)), BOTH), [0; 4]);
 
-    let mut later = grant(1, BOTH, None);
-    later.terms.first_contact = false;
-    for grant in [grant(0, BOTH, None), later] {
+    let mut later = accept_confirm(1, BOTH, None);
+    later.params.first_contact = false;
+    for accept_confirm in [accept_confirm(0, BOTH, None), later] {
         assert_eq!(
-            terms_of(&encode(&Message::Accept(grant))).options,
+            params_of(&encode(&Message::Accept(accept_confirm))).options,
             Options::NONE
         );
     }
@@ -182,7 +184,7 @@ fn options_need_release_1_and_a_first_contact() {
 
 #[test]
 fn a_client_confirms_an_answer_only_if_it_has_our_tag_and_adds_nothing() {
-    let accept = encode(&Message::Accept(grant(1, Options::NONE, None)));
+    let accept = encode(&Message::Accept(accept_confirm(1, Options::NONE, None)));
     for (offered, field, confirmed) in [
         (3, "5253 0003", 3),
         (3, "5253 0002", 2),
@@ -193,9 +195,9 @@ fn a_client_confirms_an_answer_only_if_it_has_our_tag_and_adds_nothing() {
         (1, "5253 0003", 0),
         (0, "5253 0001", 0),
     ] {
-        let terms = terms_of(&patched(&accept, ANSWER_AT, field));
+        let params = params_of(&patched(&accept, ANSWER_AT, field));
         assert_eq!(
-            terms.confirming([b'C'; 32], Options(offered)).options,
+            params.confirming([b'C'; 32], Options(offered)).options,
             Options(confirmed),
             "{field}"
         );
@@ -205,7 +207,10 @@ fn a_client_confirms_an_answer_only_if_it_has_our_tag_and_adds_nothing() {
 #[test]
 fn a_confirm_that_drops_the_options_is_still_good() {
     assert_eq!(
-        check_confirm(&grant(1, BOTH, None), &grant(1, Options::NONE, None)),
+        check_confirm(
+            &accept_confirm(1, BOTH, None),
+            &accept_confirm(1, Options::NONE, None)
+        ),
         Ok(())
     );
 }
@@ -217,18 +222,21 @@ fn a_confirm_lists_the_port_in_use_and_then_the_spare_in_both_releases() {
             (None, "01 000000 22*16"),
             (Some([0x44; 16]), "02 000000 22*16 44*16"),
         ] {
-            let grant = grant(release, Options::NONE, spare);
-            let confirm = encode(&Message::Confirm(grant));
+            let accept_confirm = accept_confirm(release, Options::NONE, spare);
+            let confirm = encode(&Message::Confirm(accept_confirm));
             assert_eq!(confirm[GID_LIST_AT..], hex(&format!("{list} e2d4c3d9")));
-            assert_eq!(terms_of(&confirm).other_port, spare);
-            assert_eq!(encode(&Message::Accept(grant)).len(), GID_LIST_AT + 4);
+            assert_eq!(params_of(&confirm).other_port, spare);
+            assert_eq!(
+                encode(&Message::Accept(accept_confirm)).len(),
+                GID_LIST_AT + 4
+            );
         }
     }
 }
 
 #[test]
 fn the_spare_port_is_the_first_whole_listed_gid_that_is_not_in_use() {
-    let confirm = encode(&Message::Confirm(grant(1, Options::NONE, None)));
+    let confirm = encode(&Message::Confirm(accept_confirm(1, Options::NONE, None)));
     for (list, spare) in [
         ("", None),
         ("00 000000 44*16", None),
@@ -240,7 +248,7 @@ fn the_spare_port_is_the_first_whole_listed_gid_that_is_not_in_use() {
     ] {
         let sized = resized(&confirm, GID_LIST_AT + hex(list).len() + 4);
         assert_eq!(
-            terms_of(&patched(&sized, GID_LIST_AT, list)).other_port,
+            params_of(&patched(&sized, GID_LIST_AT, list)).other_port,
             spare,
             "{list}"
         );

@@ -98,39 +98,39 @@ fn full_proposal() -> Sample {
     proposal(full_offer(&eids("SYSTEM", &["ONE", "TWO"])), &layout)
 }
 
-fn first_contact(release: u8) -> Terms {
-    Terms {
+fn first_contact(release: u8) -> GroupParams {
+    GroupParams {
         first_contact: true,
         release,
         host_name: *eid("HOST").as_bytes(),
         features: release.into(),
-        ..v2_terms("ONE")
+        ..v2_params("ONE")
     }
 }
 
-fn rdma_grants() -> Vec<Sample> {
-    let grant = |terms| Grant {
-        terms,
+fn rdma_accepts() -> Vec<Sample> {
+    let accept_confirm = |params| AcceptConfirm {
+        params,
         buffer: Buffer::Rdma(rdma_buffer()),
     };
-    let accept = |terms, head: &str, tail: &str| {
+    let accept = |params, head: &str, tail: &str| {
         let layout = format!("02 {head} {RDMA_FIELDS} {tail}");
-        sample(Message::Accept(grant(terms)), SMCR, &layout)
+        sample(Message::Accept(accept_confirm(params)), SMCR, &layout)
     };
-    let confirm = |terms, head: &str, tail: &str| {
+    let confirm = |params, head: &str, tail: &str| {
         let layout = format!("03 {head} {RDMA_FIELDS} {tail}");
-        sample(Message::Confirm(grant(terms)), SMCR, &layout)
+        sample(Message::Confirm(accept_confirm(params)), SMCR, &layout)
     };
-    let v1_first = Terms {
+    let v1_first = GroupParams {
         first_contact: true,
-        ..Terms::default()
+        ..GroupParams::default()
     };
-    let limited = Terms {
+    let limited = GroupParams {
         max_connections: 200,
         max_links: 1,
         ..first_contact(1)
     };
-    let routed = Terms {
+    let routed = GroupParams {
         direct: false,
         ..first_contact(0)
     };
@@ -138,9 +138,9 @@ fn rdma_grants() -> Vec<Sample> {
     let old_extension = "'ONE 00*8  00 20 0000 'HOST 00*16";
     vec![
         accept(v1_first, "0044 18", ""),
-        confirm(Terms::default(), "0044 10", ""),
-        accept(v2_terms("ONE"), "006c 20", "'ONE 00*8"),
-        confirm(v2_terms("ONE"), "006c 20", "'ONE 00*8"),
+        confirm(GroupParams::default(), "0044 10", ""),
+        accept(v2_params("ONE"), "006c 20", "'ONE 00*8"),
+        confirm(v2_params("ONE"), "006c 20", "'ONE 00*8"),
         accept(limited, "00a0 28", extension),
         confirm(limited, "00b4 28", &format!("{extension} 01000000 22*16")),
         accept(routed, "00a0 28", old_extension),
@@ -152,14 +152,22 @@ fn rdma_grants() -> Vec<Sample> {
     ]
 }
 
-fn ism_grants() -> Vec<Sample> {
-    let both = |terms, device, head: &str, gid: &str, tail: &str| {
+fn ism_accepts() -> Vec<Sample> {
+    let both = |params, device, head: &str, gid: &str, tail: &str| {
         let buffer = Buffer::Ism(ism_buffer(device));
         let layout = format!("{head} {gid} {ISM_FIELDS} {tail}");
-        let grant = Grant { terms, buffer };
+        let accept_confirm = AcceptConfirm { params, buffer };
         [
-            sample(Message::Accept(grant), SMCD, &format!("02 {layout}")),
-            sample(Message::Confirm(grant), SMCD, &format!("03 {layout}")),
+            sample(
+                Message::Accept(accept_confirm),
+                SMCD,
+                &format!("02 {layout}"),
+            ),
+            sample(
+                Message::Confirm(accept_confirm),
+                SMCD,
+                &format!("03 {layout}"),
+            ),
         ]
     };
     let [first, second] = LOOPBACK_HALVES;
@@ -172,13 +180,13 @@ fn ism_grants() -> Vec<Sample> {
     let later = "07c0 'ONE 00*8";
     [
         both(
-            Terms::default(),
+            GroupParams::default(),
             no_fabric,
             "0030 11",
             HARDWARE_GID,
             "00*12",
         ),
-        both(v2_terms("ONE"), HARDWARE, "004e 21", HARDWARE_GID, later),
+        both(v2_params("ONE"), HARDWARE, "004e 21", HARDWARE_GID, later),
         both(first_contact(0), LOOPBACK, "0072 29", first, &old),
         both(first_contact(1), LOOPBACK, "0082 29", first, &new),
     ]
@@ -211,7 +219,7 @@ fn proposals() -> Vec<Sample> {
 }
 
 fn samples() -> impl Iterator<Item = Sample> {
-    [proposals(), rdma_grants(), ism_grants(), declines()]
+    [proposals(), rdma_accepts(), ism_accepts(), declines()]
         .into_iter()
         .flatten()
 }
@@ -234,12 +242,12 @@ fn proposal_layouts() {
 
 #[test]
 fn rdma_accept_and_confirm_layouts() {
-    assert_layouts(rdma_grants());
+    assert_layouts(rdma_accepts());
 }
 
 #[test]
 fn ism_accept_and_confirm_layouts() {
-    assert_layouts(ism_grants());
+    assert_layouts(ism_accepts());
 }
 
 #[test]
@@ -343,14 +351,21 @@ fn a_length_shorter_than_the_header_is_refused() {
 fn each_message_has_only_the_lengths_of_its_form() {
     for Sample { message, bytes } in samples() {
         let allowed = match &message {
-            Message::Accept(grant) | Message::Confirm(grant) if grant.terms.version == V2 => {
-                let fixed = if let Buffer::Rdma(_) = grant.buffer {
+            Message::Accept(accept_confirm) | Message::Confirm(accept_confirm)
+                if accept_confirm.params.version == V2 =>
+            {
+                let fixed = if let Buffer::Rdma(_) = accept_confirm.buffer {
                     108
                 } else {
                     78
                 };
-                let extension = if grant.terms.release > 0 { 52 } else { 36 };
-                (fixed + extension * usize::from(grant.terms.first_contact)..900).collect()
+                let extension = if accept_confirm.params.release > 0 {
+                    52
+                } else {
+                    36
+                };
+                (fixed + extension * usize::from(accept_confirm.params.first_contact)..900)
+                    .collect()
             }
             Message::Decline(decline) if decline.version == V2 => vec![28, 44],
             _ => vec![bytes.len()],
@@ -363,8 +378,8 @@ fn each_message_has_only_the_lengths_of_its_form() {
 }
 
 #[test]
-fn a_grant_longer_than_the_frame_loses_only_its_middle() {
-    let Sample { message, bytes } = rdma_grants().remove(4);
+fn an_accept_longer_than_the_frame_loses_only_its_middle() {
+    let Sample { message, bytes } = rdma_accepts().remove(4);
     for len in [768, 769, 772, 773, 1277, 65535] {
         let long = resized(&bytes, len);
         let stream = [&long, &b"data"[..]].concat();
@@ -378,10 +393,10 @@ fn a_grant_longer_than_the_frame_loses_only_its_middle() {
 }
 
 #[test]
-fn a_grant_names_exactly_one_transport() {
-    let grants = rdma_grants();
+fn an_accept_or_confirm_names_exactly_one_transport() {
+    let accepts = rdma_accepts();
     for (sample, flags) in [(0, "12"), (0, "13"), (2, "22"), (2, "23")] {
-        assert_refused(&patched(&grants[sample].bytes, 7, flags));
+        assert_refused(&patched(&accepts[sample].bytes, 7, flags));
     }
 }
 
@@ -459,8 +474,10 @@ fn damaged_messages_are_refused_or_survive_a_round_trip() {
                 Some(Ok(mut message)) => {
                     parsed += 1;
                     // The peer's operating system is read, but ours is always written.
-                    if let Message::Accept(grant) | Message::Confirm(grant) = &mut message {
-                        grant.terms.system = Terms::default().system;
+                    if let Message::Accept(accept_confirm) | Message::Confirm(accept_confirm) =
+                        &mut message
+                    {
+                        accept_confirm.params.system = GroupParams::default().system;
                     }
                     assert_eq!(parse(&encode(&message)), Ok(message));
                 }

@@ -19,6 +19,7 @@ struct Server {
     network: Prefix,
     ism: Vec<IsmId>,
     rdma: bool,
+    barred: Option<Reason>,
 }
 
 impl Host for Server {
@@ -46,23 +47,28 @@ impl Host for Server {
     fn has_rdma_port(&self, _: Version, _: &Gid) -> bool {
         self.rdma
     }
+
+    fn rdma_denied_reason(&self) -> Option<Reason> {
+        self.barred
+    }
 }
 
 fn client_eids() -> Eids {
     eids("CLIENT", &["ONE", "TWO"])
 }
 
-/// Another machine in the client's subnet, with RoCE and one of the client's EIDs.
+/// Returns a server in the client's subnet, with RoCE and one of the client's EIDs.
 fn remote() -> Server {
     Server {
         eids: eids("SERVER", &["THREE", "TWO"]),
         network: prefix("192.0.2.1/24"),
         ism: vec![],
         rdma: true,
+        barred: None,
     }
 }
 
-/// A server on the client's ISM fabric.
+/// Returns a server on the client's ISM fabric.
 fn neighbour() -> Server {
     Server {
         ism: vec![SERVER_HARDWARE],
@@ -78,7 +84,7 @@ fn full_proposal() -> Proposal {
     propose(full_offer(&client_eids()))
 }
 
-/// Chooses from the Proposal as it arrives.
+/// Encodes and parses the Proposal, and returns the server's choices.
 fn choices(proposal: &Proposal, server: &Server) -> Result<Vec<Choice>, Reason> {
     match parse(&encode(&Message::Proposal(proposal.clone()))) {
         Ok(Message::Proposal(received)) => choose(&received, server).map(|list| list.to_vec()),
@@ -88,25 +94,25 @@ fn choices(proposal: &Proposal, server: &Server) -> Result<Vec<Choice>, Reason> 
 
 fn kinds(proposal: &Proposal, server: &Server) -> Result<String, Reason> {
     let kind = |choice: &Choice| match choice.path {
-        Path::Ism { .. } => format!("D{:?}", choice.terms.version),
-        Path::Rdma { .. } => format!("R{:?}", choice.terms.version),
+        Path::Ism { .. } => format!("D{:?}", choice.params.version),
+        Path::Rdma { .. } => format!("R{:?}", choice.params.version),
     };
     let kinds: Vec<_> = choices(proposal, server)?.iter().map(kind).collect();
     Ok(kinds.join(" "))
 }
 
-fn over_the_wire(message: Message) -> Grant {
+fn over_the_wire(message: Message) -> AcceptConfirm {
     match parse(&encode(&message)) {
-        Ok(Message::Accept(grant) | Message::Confirm(grant)) => grant,
+        Ok(Message::Accept(accept_confirm) | Message::Confirm(accept_confirm)) => accept_confirm,
         other => panic!("{other:?}"),
     }
 }
 
-fn accept_for(choice: &Choice, first_contact: bool) -> Grant {
-    Grant {
-        terms: Terms {
+fn accept_for(choice: &Choice, first_contact: bool) -> AcceptConfirm {
+    AcceptConfirm {
+        params: GroupParams {
             first_contact,
-            ..choice.terms
+            ..choice.params
         },
         buffer: match choice.path {
             Path::Ism { local, .. } => Buffer::Ism(ism_buffer(local)),
@@ -115,22 +121,29 @@ fn accept_for(choice: &Choice, first_contact: bool) -> Grant {
     }
 }
 
-/// First-contact Accepts of the full Proposal: SMC-D version 2 and 1, SMC-R version 2 and 1.
-fn accepts() -> [Grant; 4] {
+/// Returns first-contact Accepts of the full Proposal: SMC-D version 2 and 1, and SMC-R version 2
+/// and 1.
+fn accepts() -> [AcceptConfirm; 4] {
     let choices = choices(&full_proposal(), &neighbour()).unwrap();
     [0, 1, 2, 3].map(|n| accept_for(&choices[n], true))
 }
 
-fn with_terms(mut grant: Grant, change: impl Fn(&mut Terms)) -> Grant {
-    change(&mut grant.terms);
-    grant
+fn with_params(
+    mut accept_confirm: AcceptConfirm,
+    change: impl Fn(&mut GroupParams),
+) -> AcceptConfirm {
+    change(&mut accept_confirm.params);
+    accept_confirm
 }
 
-fn with_rdma(grant: Grant, change: impl Fn(&mut RdmaBuffer)) -> Grant {
+fn with_rdma(accept_confirm: AcceptConfirm, change: impl Fn(&mut RdmaBuffer)) -> AcceptConfirm {
     let mut buffer = rdma_buffer();
     change(&mut buffer);
     let buffer = Buffer::Rdma(buffer);
-    Grant { buffer, ..grant }
+    AcceptConfirm {
+        buffer,
+        ..accept_confirm
+    }
 }
 
 #[test]
@@ -149,8 +162,8 @@ fn every_choice_leads_to_a_complete_handshake() {
                 (None, Path::Rdma { .. }) => Buffer::Rdma(rdma_buffer()),
                 mismatch => panic!("{mismatch:?}"),
             };
-            let terms = accept.terms.confirming([b'C'; 32], Options::NONE);
-            let confirm = over_the_wire(Message::Confirm(Grant { terms, buffer }));
+            let params = accept.params.confirming([b'C'; 32], Options::NONE);
+            let confirm = over_the_wire(Message::Confirm(AcceptConfirm { params, buffer }));
             assert_eq!(check_confirm(&sent, &confirm), Ok(()));
         }
     }
@@ -221,10 +234,10 @@ fn one_host_uses_its_loopback_with_no_user_eid() {
         ..remote()
     };
     let expected = Choice {
-        terms: Terms {
+        params: GroupParams {
             release: 1,
             features: 1,
-            ..v2_terms("SYSTEM")
+            ..v2_params("SYSTEM")
         },
         path: Path::Ism {
             local: LOOPBACK,
@@ -250,23 +263,23 @@ fn one_host_uses_its_loopback_with_no_user_eid() {
 }
 
 #[test]
-fn each_version_of_rdma_has_its_own_gid_and_terms() {
+fn each_version_of_rdma_has_its_own_gid_and_parameters() {
     let path = |gid| Path::Rdma {
         peer_id: PEER_ID,
         peer: Port { gid, ..PORT },
     };
-    let terms = Terms {
+    let params = GroupParams {
         release: 1,
         features: 1,
-        ..v2_terms("TWO")
+        ..v2_params("TWO")
     };
     let expected = vec![
         Choice {
-            terms,
+            params,
             path: path(V2_PORT.gid),
         },
         Choice {
-            terms: Terms::default(),
+            params: GroupParams::default(),
             path: path(PORT.gid),
         },
     ];
@@ -281,8 +294,8 @@ fn the_server_answers_with_the_lower_release_and_limits() {
         let v2 = proposal.v2.as_mut().unwrap();
         let rdma = v2.rdma.as_mut().unwrap();
         (v2.release, rdma.max_connections, rdma.max_links) = (release, max_connections, max_links);
-        let terms = choices(&proposal, &remote())?[0].terms;
-        Ok((terms.release, terms.max_connections, terms.max_links))
+        let params = choices(&proposal, &remote())?[0].params;
+        Ok((params.release, params.max_connections, params.max_links))
     };
     assert_eq!(answer(0, 0, 0), Ok((0, 255, 2)));
     assert_eq!(answer(1, 16, 1), Ok((1, 16, 1)));
@@ -427,33 +440,33 @@ fn a_client_refuses_a_type_or_version_that_it_did_not_offer() {
 }
 
 #[test]
-fn a_client_refuses_terms_beyond_its_offer() {
+fn a_client_refuses_parameters_beyond_its_offer() {
     let [ism, _, rdma, _] = accepts();
     let reason = |accept| check_accept(&full_proposal(), &accept).unwrap_err();
-    for grant in [ism, rdma] {
+    for accept_confirm in [ism, rdma] {
         assert_eq!(
-            reason(with_terms(grant, |t| t.eid = eid("THREE"))),
+            reason(with_params(accept_confirm, |t| t.eid = eid("THREE"))),
             Reason::NO_COMMON_EID
         );
         assert_eq!(
-            reason(with_terms(grant, |t| t.release = 2)),
+            reason(with_params(accept_confirm, |t| t.release = 2)),
             Reason::RELEASE
         );
     }
     assert_eq!(
-        reason(with_terms(rdma, |t| t.eid = eid("CLIENT"))),
+        reason(with_params(rdma, |t| t.eid = eid("CLIENT"))),
         Reason::NO_COMMON_EID
     );
     assert_eq!(
-        reason(with_terms(rdma, |t| t.max_connections = 15)),
+        reason(with_params(rdma, |t| t.max_connections = 15)),
         Reason::MAX_CONNECTIONS
     );
     assert_eq!(
-        reason(with_terms(rdma, |t| t.max_links = 0)),
+        reason(with_params(rdma, |t| t.max_links = 0)),
         Reason::MAX_LINKS
     );
     assert_eq!(
-        reason(with_terms(rdma, |t| t.max_links = 3)),
+        reason(with_params(rdma, |t| t.max_links = 3)),
         Reason::MAX_LINKS
     );
 }
@@ -481,7 +494,7 @@ fn both_sides_refuse_a_buffer_that_cannot_be_used() {
         (ism, past_4_gib, Reason::BAD_TOKEN),
         (
             ism,
-            Grant {
+            AcceptConfirm {
                 buffer: elsewhere,
                 ..ism
             },
@@ -494,42 +507,54 @@ fn both_sides_refuse_a_buffer_that_cannot_be_used() {
 }
 
 #[test]
-fn a_server_refuses_a_confirm_that_changes_the_terms() {
+fn a_server_refuses_a_confirm_that_changes_the_parameters() {
     let [ism, _, rdma, rdma_v1] = accepts();
     for (confirm, reason) in [
         (ism, Reason::TYPE_MISMATCH),
         (rdma_v1, Reason::VERSION_MISMATCH),
         (
-            with_terms(rdma, |t| t.first_contact = false),
+            with_params(rdma, |t| t.first_contact = false),
             Reason::OUT_OF_SYNC,
         ),
         (
-            with_terms(rdma, |t| t.eid = eid("ONE")),
+            with_params(rdma, |t| t.eid = eid("ONE")),
             Reason::NO_COMMON_EID,
         ),
-        (with_terms(rdma, |t| t.release = 0), Reason::RELEASE),
+        (with_params(rdma, |t| t.release = 0), Reason::RELEASE),
         (
-            with_terms(rdma, |t| t.max_connections = 254),
+            with_params(rdma, |t| t.max_connections = 254),
             Reason::MAX_CONNECTIONS,
         ),
-        (with_terms(rdma, |t| t.max_links = 1), Reason::MAX_LINKS),
+        (with_params(rdma, |t| t.max_links = 1), Reason::MAX_LINKS),
     ] {
         assert_eq!(check_confirm(&rdma, &confirm), Err(reason));
     }
-    let as_in_the_rfc = with_terms(rdma_v1, |t| t.first_contact = false);
+    let as_in_the_rfc = with_params(rdma_v1, |t| t.first_contact = false);
     assert_eq!(check_confirm(&rdma_v1, &as_in_the_rfc), Ok(()));
 }
 
 #[test]
 fn a_client_confirms_only_the_features_that_it_has() {
-    let accepted = Terms {
+    let accepted = GroupParams {
         features: 0xffff,
-        ..v2_terms("ONE")
+        ..v2_params("ONE")
     };
-    let expected = Terms {
+    let expected = GroupParams {
         features: 1,
         host_name: [b'C'; 32],
         ..accepted
     };
     assert_eq!(accepted.confirming([b'C'; 32], Options::NONE), expected);
+}
+
+#[test]
+fn server_that_is_barred_from_rdma_says_so_unless_ism_serves() {
+    let barred = |server| Server {
+        rdma: false,
+        barred: Some(Reason::OTHER_PATH),
+        ..server
+    };
+    let kinds = |server| kinds(&full_proposal(), &barred(server));
+    assert_eq!(kinds(remote()), Err(Reason::OTHER_PATH));
+    assert_eq!(kinds(neighbour()).unwrap(), "DV2 DV1");
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finding the SMC option among a TCP header's others.
+//! Tests the search for the SMC option among a TCP header's other options.
 
-use smc_protocol::clc::tcp_option::{find, Presence, MAX_OPTIONS, PADDED};
+use smc_protocol::clc::tcp_option::{find, for_syn, has_decoy, Presence, MAX_OPTIONS, PADDED};
 
 /// The segment size, SACK, timestamps and the window scale, as Linux sends them.
 const USUAL: [u8; 20] = [
@@ -38,6 +38,33 @@ fn a_signed_header_is_left_alone() {
 fn its_bytes_inside_another_option_or_after_the_end_are_not_it() {
     assert_eq!(find(&[&[99, 10][..], &PADDED].concat()), Presence::Fits);
     assert_eq!(find(&[&[0, 2][..], &PADDED].concat()), Presence::DoesNotFit);
+}
+
+#[test]
+fn multipath_tcp_is_left_alone() {
+    assert_eq!(find(&[30, 4, 1, 1]), Presence::DoesNotFit);
+}
+
+#[test]
+fn a_syn_gets_the_decoy_where_there_is_room() {
+    for (room, is_roomy) in [(8, false), (12, true), (MAX_OPTIONS, true)] {
+        let options = for_syn(room);
+        assert!(options.len() <= room && options.len() % 4 == 0);
+        assert_eq!(find(options), Presence::Present);
+        assert_eq!(has_decoy(&[&USUAL[..], options].concat()), is_roomy);
+    }
+    assert!(!has_decoy(&[&[99, 14][..], for_syn(12)].concat()));
+}
+
+#[test]
+fn only_an_eye_catcher_starts_a_message() {
+    use smc_protocol::clc::Start;
+    assert_eq!(Start::of(&[]), Start::Nothing);
+    assert_eq!(Start::of(&[0xe2, 0xd4, 0xc3]), Start::Unclear);
+    assert_eq!(Start::of(&[0xe2, 0xd4, 0xc3, 0xc4]), Start::Message);
+    assert_eq!(Start::of(&[0xe2, 0xd4, 0xc3, 0xd9]), Start::Message);
+    assert_eq!(Start::of("€".as_bytes()), Start::Data);
+    assert_eq!(Start::of(b"G"), Start::Data);
 }
 
 /// Every pair of bytes is tried as the start of an option, with each length of header.

@@ -15,7 +15,7 @@ const LOST: Event = Event::Down(Reason::LINK_LOST);
 #[test]
 fn a_link_is_confirmed_in_two_messages() {
     for (role, version) in [(Client, V1), (Client, V2), (Server, V1), (Server, V2)] {
-        let mut end = End::started(charter(role, version));
+        let mut end = End::started(config(role, version));
         assert_eq!(end.control.phase(), Phase::Confirming);
         end.confirm(A, 1);
         end.complete();
@@ -24,29 +24,29 @@ fn a_link_is_confirmed_in_two_messages() {
             (end.control.phase(), end.take_events()),
             (Phase::Up, vec![Event::Up])
         );
-        assert_eq!(end.way(A), Way::Use(A, remote(0x111)));
+        assert_eq!(end.tx_path(A), TxPath::Use(A, remote(0x111)));
     }
 }
 
 #[test]
 fn a_client_is_up_once_its_reply_is_delivered() {
-    let mut end = End::started(charter(Client, V2));
-    end.hear(A, confirm_link(0, 0xc1, 5));
+    let mut end = End::started(config(Client, V2));
+    end.receive(A, confirm_link(0, 0xc1, 5));
     end.expect([(A, confirm_link(REPLY, 0xa1, 5))]);
     assert_eq!(end.control.phase(), Phase::Confirming);
-    let (link, receipt) = end.log.receipts[0];
+    let (link, tag) = end.log.tags[0];
     for expected in [vec![Event::Up], vec![]] {
-        end.control.delivered(link, receipt, &mut end.log);
+        end.control.delivered(link, tag, &mut end.log);
         assert_eq!(end.take_events(), expected);
     }
 }
 
 #[test]
 fn a_later_request_proves_that_the_reply_arrived() {
-    let mut end = End::started(charter(Client, V2));
+    let mut end = End::started(config(Client, V2));
     end.confirm(A, 1);
     assert_eq!(end.take_events(), []);
-    end.hear(A, text(7, 0, "09*16"));
+    end.receive(A, text(7, 0, "09*16"));
     end.expect([(A, text(7, REPLY, "09*16"))]);
     end.complete();
     assert_eq!(end.take_events(), [Event::Up]);
@@ -55,10 +55,10 @@ fn a_later_request_proves_that_the_reply_arrived() {
 #[test]
 fn nothing_but_the_right_confirm_link_confirms() {
     for (role, wrong_way) in [(Client, REPLY), (Server, 0)] {
-        let mut end = End::started(charter(role, V2));
+        let mut end = End::started(config(role, V2));
         end.log.sent.clear();
-        end.hear(A, confirm_link(wrong_way, 0xc1, 1));
-        end.hear(A, test_link(0));
+        end.receive(A, confirm_link(wrong_way, 0xc1, 1));
+        end.receive(A, test_link(0));
         end.complete();
         end.wait(100, [SILENT; 2]);
         end.expect([]);
@@ -72,9 +72,9 @@ fn nothing_but_the_right_confirm_link_confirms() {
 #[test]
 fn a_peer_with_eye_catchers_is_refused() {
     for (role, flags) in [(Client, 0), (Server, REPLY)] {
-        let mut end = End::started(charter(role, V2));
+        let mut end = End::started(config(role, V2));
         end.log.sent.clear();
-        end.hear(A, Text(1, flags, confirm_link(0, 0xc1, 1).2));
+        end.receive(A, Text(1, flags, confirm_link(0, 0xc1, 1).2));
         end.expect([]);
         assert_eq!(end.take_events(), [Event::Down(Reason::EYE_CATCHER)]);
         assert_eq!(end.control.phase(), Phase::Down);
@@ -89,7 +89,7 @@ fn an_idle_link_is_tested_every_30_seconds() {
         end.expect([]);
         end.wait(1, [SILENT; 2]);
         end.expect([(A, test_link(0))]);
-        end.hear(A, test_link(REPLY));
+        end.receive(A, test_link(REPLY));
         end.wait(1, [BUSY; 2]);
     }
     assert_eq!(end.control.phase(), Phase::Up);
@@ -103,9 +103,9 @@ fn a_busy_link_is_never_tested_nor_is_any_if_that_is_turned_off() {
         end.wait(1, [BUSY; 2]);
     }
     end.expect([]);
-    let mut end = End::up(Charter {
+    let mut end = End::up(GroupConfig {
         test_link_ms: None,
-        ..charter(Client, V2)
+        ..config(Client, V2)
     });
     end.wait(1000, [SILENT; 2]);
     end.expect([]);
@@ -126,7 +126,7 @@ fn a_silent_last_link_is_lost_10_seconds_after_its_test() {
 
 #[test]
 fn a_stuck_link_is_given_up_after_3_seconds_if_there_is_another() {
-    let mut end = End::symmetric(charter(Server, V2));
+    let mut end = End::symmetric(config(Server, V2));
     end.wait(2, [STUCK, BUSY]);
     assert!(end.control.is_up(A));
     assert_eq!(
@@ -141,49 +141,52 @@ fn a_stuck_link_is_given_up_after_3_seconds_if_there_is_another() {
 #[test]
 fn a_link_keeps_the_first_cause_of_its_loss() {
     let losses = |end: &End| [A, B].map(|link| end.control.loss(link));
-    let mut end = End::symmetric(charter(Client, V2));
+    let mut end = End::symmetric(config(Client, V2));
     assert_eq!(losses(&end), [None, None]);
     end.wait(3, [STUCK, BUSY]);
-    end.hear(B, lost_link(1));
-    end.lose_link(B);
-    assert_eq!(losses(&end), [Some(Loss::Silence), Some(Loss::Request)]);
+    end.receive(B, lost_link(1));
+    end.link_down(B);
+    assert_eq!(
+        losses(&end),
+        [Some(LinkDownReason::Silence), Some(LinkDownReason::Request)]
+    );
 
-    let mut end = End::symmetric(charter(Client, V2));
-    end.hear(A, lost_link(2));
-    end.lose_link(B);
-    end.hear(A, text(4, 0x40, "00 00010000"));
-    assert_eq!(losses(&end), [Some(Loss::Peer); 2]);
+    let mut end = End::symmetric(config(Client, V2));
+    end.receive(A, lost_link(2));
+    end.link_down(B);
+    end.receive(A, text(4, 0x40, "00 00010000"));
+    assert_eq!(losses(&end), [Some(LinkDownReason::Peer); 2]);
 }
 
 #[test]
 fn a_stuck_link_that_still_brings_messages_gets_10_seconds() {
     let (heard, stuck) = (true, true);
-    let mut end = End::symmetric(charter(Server, V2));
+    let mut end = End::symmetric(config(Server, V2));
     for _ in 0..3 {
-        end.wait(1, [Pulse { heard, stuck }, BUSY]);
+        end.wait(1, [LinkActivity { heard, stuck }, BUSY]);
         end.wait(2, [STUCK, BUSY]);
     }
     assert!(end.control.is_up(A));
-    end.wait(1, [Pulse { heard, stuck }, BUSY]);
+    end.wait(1, [LinkActivity { heard, stuck }, BUSY]);
     assert!(!end.control.is_up(A));
 }
 
 #[test]
 fn closing_tells_the_peer_once() {
-    let goodbye = text(4, 0x60, "00 00030000");
+    let delete_all = text(4, 0x60, "00 00030000");
     for role in [Client, Server] {
         let mut end = End::single(role, V2);
         end.control.close(&mut end.log);
         end.control.close(&mut end.log);
-        end.hear(A, goodbye.clone());
-        end.expect([(A, goodbye.clone())]);
+        end.receive(A, delete_all.clone());
+        end.expect([(A, delete_all.clone())]);
         assert_eq!(
             (end.control.phase(), end.take_events()),
             (Phase::Down, vec![])
         );
 
         let mut peer = End::single(role, V2);
-        peer.hear(A, goodbye.clone());
+        peer.receive(A, delete_all.clone());
         peer.control.close(&mut peer.log);
         peer.expect([]);
         assert_eq!(
@@ -195,9 +198,12 @@ fn closing_tells_the_peer_once() {
 
 #[test]
 fn a_group_that_has_ended_offers_no_link() {
-    let mut end = End::up(charter(Server, V2));
-    assert!(matches!(end.control.chore(), Some(Chore::Open { .. })));
-    end.hear(A, text(4, 0x60, "00 00030000"));
+    let mut end = End::up(config(Server, V2));
+    assert!(matches!(
+        end.control.deferred_work(),
+        Some(DeferredWork::Open { .. })
+    ));
+    end.receive(A, text(4, 0x60, "00 00030000"));
     end.control
         .opened(Some(link_end(0xa2)), &mut [0; MAX_SIZE], &mut end.log);
     end.expect([]);
@@ -205,21 +211,21 @@ fn a_group_that_has_ended_offers_no_link() {
 
 #[test]
 fn only_the_servers_number_for_the_link_deletes_it() {
-    let mut end = End::started(charter(Client, V2));
-    end.hear(A, confirm_link(0, 0xc1, 5));
+    let mut end = End::started(config(Client, V2));
+    end.receive(A, confirm_link(0, 0xc1, 5));
     end.complete();
     end.log = Log::default();
-    end.hear(A, lost_link(1));
+    end.receive(A, lost_link(1));
     end.expect([(A, text(4, REPLY | 0x20, "01 00100000"))]);
     assert_eq!(end.take_events(), []);
-    end.hear(A, lost_link(5));
+    end.receive(A, lost_link(5));
     assert_eq!(end.take_events(), [LOST]);
 }
 
 #[test]
 fn stray_replies_and_repeated_confirmations_are_ignored() {
     for role in [Client, Server] {
-        let mut end = End::symmetric(charter(role, V2));
+        let mut end = End::symmetric(config(role, V2));
         for stray in [
             text(1, 0, ""),
             text(1, REPLY, ""),
@@ -230,33 +236,36 @@ fn stray_replies_and_repeated_confirmations_are_ignored() {
             text(6, REPLY, "00 00000100"),
             text(9, REPLY, "01 000000 00000100"),
         ] {
-            end.hear(A, stray);
+            end.receive(A, stray);
         }
         end.expect([]);
-        assert_eq!((end.take_events(), end.control.chore()), (vec![], None));
+        assert_eq!(
+            (end.take_events(), end.control.deferred_work()),
+            (vec![], None)
+        );
         assert_eq!(end.control.symmetry(), Symmetry::Symmetric);
-        assert_eq!(end.control.standing(0), Standing::Usable);
+        assert_eq!(end.control.rkey_state(0), RkeyState::Usable);
     }
 }
 
-fn do_chore(end: &mut End, random: &mut Random) {
+fn do_deferred_work(end: &mut End, random: &mut Random) {
     let (works, buffer) = (random.below(4) != 0, &mut [0; MAX_SIZE]);
     let name = works.then_some(0xa1 + random.below(2) as u8);
-    match end.control.chore() {
-        Some(Chore::Close(link)) => end.close(link),
-        Some(Chore::Reroute) => end.reroute(),
-        Some(Chore::Open { link, .. }) => end.open(link, name),
-        Some(Chore::Connect { .. }) => end.control.connected(works, buffer, &mut end.log),
-        Some(Chore::Scout { .. }) => end.scout(name),
+    match end.control.deferred_work() {
+        Some(DeferredWork::Close(link)) => end.close(link),
+        Some(DeferredWork::Reroute) => end.reroute(),
+        Some(DeferredWork::Open { link, .. }) => end.open(link, name),
+        Some(DeferredWork::Connect { .. }) => end.control.connected(works, buffer, &mut end.log),
+        Some(DeferredWork::FindAlternatePort { .. }) => end.find_alternate_port(name),
         None => {}
     }
 }
 
-/// Often one that could be next, so that flows get far.
+/// Returns a random message. It is often one that could come next, so that flows get far.
 fn random_message(end: &End, random: &mut Random) -> Text {
-    let number = end.control.facts(LinkId::ALL[random.below(3)]).number;
+    let number = end.control.attrs(LinkId::ALL[random.below(3)]).number;
     let (flags, port) = (random.byte() & REPLY, 0xc1 + random.below(2) as u8);
-    let len = if end.control.charter().version == V2 {
+    let len = if end.control.config().version == V2 {
         40 + random.below(80)
     } else {
         40
@@ -281,7 +290,7 @@ fn random_message(end: &End, random: &mut Random) -> Text {
 fn under_random_input_the_phase_moves_only_forward_and_with_its_event() {
     let (mut random, mut came_up, mut had_two_links) = (Random(4), 0, 0);
     for run in 0..600 {
-        let mut end = End::started(charter([Client, Server][run % 2], [V1, V2][run / 2 % 2]));
+        let mut end = End::started(config([Client, Server][run % 2], [V1, V2][run / 2 % 2]));
         let mut most_links = 0;
         for _ in 0..200 {
             let before = end.control.phase();
@@ -289,13 +298,13 @@ fn under_random_input_the_phase_moves_only_forward_and_with_its_event() {
             match random.below(12) {
                 0 => end.wait(1, [BUSY; 2]),
                 1 | 2 => end.complete(),
-                3 | 4 => do_chore(&mut end, &mut random),
+                3 | 4 => do_deferred_work(&mut end, &mut random),
                 5 if random.below(2) == 0 => _ = end.add_rmb(),
                 5 => end.retire_rmb(random.below(4)),
-                _ => end.hear(link, random_message(&end, &mut random)),
+                _ => end.receive(link, random_message(&end, &mut random)),
             }
             let (mut events, sent) = (end.take_events(), std::mem::take(&mut end.log.sent));
-            events.retain(|event| !matches!(event, Event::Announced { .. }));
+            events.retain(|event| !matches!(event, Event::RkeyStateChanged { .. }));
             match (before, end.control.phase(), &events[..]) {
                 (Phase::Down, after, _) => {
                     assert_eq!((after, events, sent), (Phase::Down, vec![], vec![]));

@@ -37,8 +37,8 @@ fn assert_layout(versions: &[Version], body: Body, kind: u8, flags: u8, fields: 
     }
 }
 
-fn key(link: u8) -> LinkKey {
-    LinkKey {
+fn key(link: u8) -> LinkRtoken {
+    LinkRtoken {
         link,
         rkey: 0xa1a2_a3a4,
         address: 0xb1b2_b3b4_b5b6_b7b8,
@@ -85,9 +85,9 @@ fn add_link() -> AddLink {
     }
 }
 
-fn long_add_link(key_count: usize, swapped: bool) -> (AddLinkTail, Vec<NewKey>, Vec<u8>) {
-    let LinkKey { rkey, address, .. } = key(0);
-    let new_key = |known_rkey| NewKey {
+fn long_add_link(key_count: usize, swapped: bool) -> (AddLinkTail, Vec<RtokenPair>, Vec<u8>) {
+    let LinkRtoken { rkey, address, .. } = key(0);
+    let new_key = |known_rkey| RtokenPair {
         known_rkey,
         rkey,
         address,
@@ -108,7 +108,7 @@ fn long_add_link(key_count: usize, swapped: bool) -> (AddLinkTail, Vec<NewKey>, 
     (tail, keys, bytes.to_vec())
 }
 
-fn read_tail(bytes: &[u8], swapped: bool) -> Option<(AddLinkTail, Vec<NewKey>)> {
+fn read_tail(bytes: &[u8], swapped: bool) -> Option<(AddLinkTail, Vec<RtokenPair>)> {
     AddLinkTail::read(bytes, swapped).map(|(tail, keys)| (tail, keys.collect()))
 }
 
@@ -204,13 +204,13 @@ fn add_link_and_its_rejection() {
 
 #[test]
 fn add_link_continuation() {
-    let LinkKey { rkey, address, .. } = key(0);
-    let keys = [7, 8].map(|known_rkey| NewKey {
+    let LinkRtoken { rkey, address, .. } = key(0);
+    let keys = [7, 8].map(|known_rkey| RtokenPair {
         known_rkey,
         rkey,
         address,
     });
-    let body = Body::AddLinkContinuation(AddLinkKeys {
+    let body = Body::AddLinkContinuation(AddLinkContinuation {
         link: 2,
         remaining: 5,
         keys,
@@ -285,7 +285,7 @@ fn test_link() {
 #[test]
 fn confirm_rkey_continuation() {
     let keys = list(&[key(4), key(5), key(6)]);
-    let body = Body::ConfirmRkeyContinuation(MoreRkeys {
+    let body = Body::ConfirmRkeyContinuation(ConfirmRkeyContinuation {
         remaining: 4,
         keys,
         refused: false,

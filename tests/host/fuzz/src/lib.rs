@@ -13,10 +13,15 @@ mod tests {
         pub mod extensions;
         pub mod input;
         pub mod llc;
+        pub mod markers;
+        pub mod pair;
+        pub mod returns;
+        pub mod socket;
         pub mod stream;
+        pub mod tcp;
     }
 }
 
-pub use tests::properties::{cdc, clc, extensions, input::Input, llc, stream};
-use tests::properties::{end, input};
+pub use tests::properties::{cdc, clc, extensions, input::Input, llc, markers, returns, stream};
+use tests::properties::{end, input, pair, socket, tcp};
 use tests::support;

@@ -2,8 +2,9 @@
 
 //! One end of a link group, whose peer and owner the test plays.
 //!
-//! Link 1 joins our port `a1` to the peer's `c1`, and link 2 joins `a2` to `c2`. Our RMB n has the
-//! keys 0x10n, 0x20n and 0x30n in the three places. The peer's first has 0x111 and 0x222.
+//! Link 1 connects our port `a1` to the peer's `c1`, and link 2 connects `a2` to `c2`. Our RMB n
+//! has the rkeys 0x10n, 0x20n and 0x30n in the three link slots. The peer's first RMB has 0x111 and
+//! 0x222.
 
 #![allow(dead_code)] // Each test program uses a part.
 
@@ -17,17 +18,17 @@ use smc_protocol::wire::{Role, Version};
 
 /// The flags of a reply.
 pub const REPLY: u8 = 0x80;
-/// Where each of our RMBs starts.
+/// The virtual address of each of our RMBs.
 pub const ADDRESS: &str = "0000000100000000";
-pub const BUSY: Pulse = Pulse {
+pub const BUSY: LinkActivity = LinkActivity {
     heard: true,
     stuck: false,
 };
-pub const SILENT: Pulse = Pulse {
+pub const SILENT: LinkActivity = LinkActivity {
     heard: false,
     stuck: false,
 };
-pub const STUCK: Pulse = Pulse {
+pub const STUCK: LinkActivity = LinkActivity {
     heard: false,
     stuck: true,
 };
@@ -56,9 +57,9 @@ pub fn link_end(name: u8) -> LinkEnd {
     }
 }
 
-/// The peer's RMBs have an address of their own on each link.
-pub fn remote(rkey: u32) -> RemoteKey {
-    RemoteKey {
+/// Returns the peer's rtoken for `rkey`. Its RMBs have a different address on each link.
+pub fn remote(rkey: u32) -> Rtoken {
+    Rtoken {
         rkey,
         address: u64::from(rkey) << 16,
     }
@@ -73,7 +74,7 @@ pub fn confirm_link(flags: u8, port: u8, link: u8) -> Text {
     Text(1, flags | 0x03, fields)
 }
 
-/// Without version 2's tail.
+/// Returns an ADD LINK without version 2's tail.
 pub fn add_link(flags: u8, port: u8, link: u8) -> Text {
     Text(
         2,
@@ -123,27 +124,27 @@ pub struct Log {
     pub sent: Vec<(LinkId, Vec<u8>)>,
     pub registered: Vec<(LinkId, usize)>,
     pub events: Vec<Event>,
-    pub receipts: Vec<(LinkId, Receipt)>,
+    pub tags: Vec<(LinkId, SendTag)>,
 }
 
 impl Driver for Log {
-    fn send(&mut self, link: LinkId, message: &[u8], receipt: Receipt) {
+    fn send(&mut self, link: LinkId, message: &[u8], tag: SendTag) {
         self.sent.push((link, message.to_vec()));
-        self.receipts.push((link, receipt));
+        self.tags.push((link, tag));
     }
 
-    fn register(&mut self, link: LinkId, rmb: usize, receipt: Receipt) {
+    fn register(&mut self, link: LinkId, rmb: usize, tag: SendTag) {
         self.registered.push((link, rmb));
-        self.receipts.push((link, receipt));
+        self.tags.push((link, tag));
     }
 
-    fn tell(&mut self, event: Event) {
+    fn notify(&mut self, event: Event) {
         self.events.push(event);
     }
 }
 
-pub fn charter(role: Role, version: Version) -> Charter {
-    Charter {
+pub fn config(role: Role, version: Version) -> GroupConfig {
+    GroupConfig {
         role,
         version,
         max_links: 2,
@@ -157,10 +158,10 @@ pub fn charter(role: Role, version: Version) -> Charter {
 }
 
 pub struct End {
-    pub control: Control<Vec<OwnRmb>, Vec<PeerRmb>>,
+    pub control: Control<Vec<LocalRmbRow>, Vec<PeerRmbRow>>,
     pub log: Log,
     /// The peer's first RMB.
-    pub peer_rmb: PeerRef,
+    pub peer_rmb: PeerRmbId,
     /// The peer has version 2's counts with the low byte first, as the C module on x86 does.
     pub peer_swaps: bool,
     rmbs: usize,
@@ -171,14 +172,14 @@ fn own_key(rmb: usize, link: LinkId) -> u32 {
 }
 
 impl End {
-    /// The handshake is through, and the first RMB is registered.
-    pub fn started(charter: Charter) -> End {
+    /// Returns an end whose handshake is done, and whose first RMB is registered.
+    pub fn started(config: GroupConfig) -> End {
         let (own, peer) = (
-            vec![OwnRmb::default(); MAX_RMBS],
-            vec![PeerRmb::default(); MAX_RMBS],
+            vec![LocalRmbRow::default(); MAX_RMBS],
+            vec![PeerRmbRow::default(); MAX_RMBS],
         );
-        let mut control = Control::new(charter, link_end(0xa1), own, peer);
-        let peer_rmb = control.learn(A, remote(0x111)).unwrap();
+        let mut control = Control::new(config, link_end(0xa1), own, peer);
+        let peer_rmb = control.add_rtoken(A, remote(0x111)).unwrap();
         let mut end = End {
             control,
             log: Log::default(),
@@ -187,28 +188,28 @@ impl End {
             rmbs: 0,
         };
         end.add_rmb();
-        end.control.start(charter, link_end(0xc1), &mut end.log);
+        end.control.start(config, link_end(0xc1), &mut end.log);
         assert_eq!(end.take_registered(), [(A, 0)]);
         end.complete();
         end
     }
 
-    /// The first link is confirmed. A server may be about to offer another.
-    pub fn up(charter: Charter) -> End {
-        let mut end = End::started(charter);
+    /// Returns an end whose first link is confirmed. A server may be about to offer another.
+    pub fn up(config: GroupConfig) -> End {
+        let mut end = End::started(config);
         end.confirm(A, 1);
         end.complete();
         assert_eq!(end.take_events(), [Event::Up]);
         end
     }
 
-    /// A group that is to have no second link.
+    /// Returns an end of a group that is to have no second link.
     pub fn single(role: Role, version: Version) -> End {
-        let mut end = End::started(Charter {
+        let mut end = End::started(GroupConfig {
             max_links: 1,
-            ..charter(role, version)
+            ..config(role, version)
         });
-        end.hear(
+        end.receive(
             A,
             confirm_link(if role == Server { REPLY } else { 0 }, 0xc1, 1),
         );
@@ -217,19 +218,19 @@ impl End {
         end
     }
 
-    /// Link 2 has been added in version 2, with every message checked.
-    pub fn symmetric(charter: Charter) -> End {
-        let mut end = End::up(charter);
+    /// Returns an end that has added link 2 in version 2, with every message checked.
+    pub fn symmetric(config: GroupConfig) -> End {
+        let mut end = End::up(config);
         let keys = format!("00*8 0100  00000111 {}", remote_hex(0x222));
         let our_keys = format!("00*8 0100  00000100 00000200 {ADDRESS}");
-        if charter.role == Server {
+        if config.role == Server {
             end.open(B, Some(0xa2));
             end.expect([(A, add_link(0, 0xa2, 2).and("8000 00*16").and(&our_keys))]);
-            end.hear(A, add_link(REPLY, 0xc2, 2).and("8000 c2*16").and(&keys));
+            end.receive(A, add_link(REPLY, 0xc2, 2).and("8000 c2*16").and(&keys));
             end.connect(B, 0xc2);
         } else {
             // The C module names its own port where the client's should be.
-            end.hear(A, add_link(0, 0xc2, 2).and("8000 c2*16").and(&keys));
+            end.receive(A, add_link(0, 0xc2, 2).and("8000 c2*16").and(&keys));
             end.open(B, Some(0xa2));
             end.connect(B, 0xc2);
             end.expect([(A, add_link(REPLY, 0xa2, 2).and("8000 a2*16").and(&our_keys))]);
@@ -240,34 +241,34 @@ impl End {
         end.confirm(B, 2);
         end.complete();
         assert_eq!(
-            (end.control.symmetry(), end.control.chore()),
+            (end.control.symmetry(), end.control.deferred_work()),
             (Symmetry::Symmetric, None)
         );
         end
     }
 
-    /// CONFIRM LINK goes both ways.
+    /// Exchanges CONFIRM LINK in both directions.
     pub fn confirm(&mut self, link: LinkId, number: u8) {
         let (ours, theirs) = (0xa0 + number, 0xc0 + number);
-        if self.control.charter().role == Server {
+        if self.control.config().role == Server {
             self.expect([(link, confirm_link(0, ours, number))]);
-            self.hear(link, confirm_link(REPLY, theirs, number));
+            self.receive(link, confirm_link(REPLY, theirs, number));
         } else {
-            self.hear(link, confirm_link(0, theirs, number));
+            self.receive(link, confirm_link(0, theirs, number));
             self.expect([(link, confirm_link(REPLY, ours, number))]);
         }
     }
 
-    pub fn hear(&mut self, link: LinkId, text: Text) {
-        let bytes = text.bytes(self.control.charter().version, self.peer_swaps);
+    pub fn receive(&mut self, link: LinkId, text: Text) {
+        let bytes = text.bytes(self.control.config().version, self.peer_swaps);
         let (head, tail) = bytes.split_first_chunk().unwrap();
         self.control.receive(link, head, tail, &mut self.log);
     }
 
-    /// Exactly these have been sent since the last check.
+    /// Asserts that exactly these messages have been sent since the last check.
     #[track_caller]
     pub fn expect<const N: usize>(&mut self, texts: [(LinkId, Text); N]) {
-        let version = self.control.charter().version;
+        let version = self.control.config().version;
         let show = |(link, bytes): (LinkId, Vec<u8>)| format!("{link:?} {bytes:02x?}");
         let sent: Vec<_> = self.log.sent.drain(..).map(show).collect();
         assert_eq!(
@@ -284,17 +285,17 @@ impl End {
         std::mem::take(&mut self.log.registered)
     }
 
-    /// The requests that have been posted so far are carried out.
+    /// Completes the work requests that have been posted so far.
     pub fn complete(&mut self) {
-        for (link, receipt) in std::mem::take(&mut self.log.receipts) {
-            self.control.delivered(link, receipt, &mut self.log);
+        for (link, tag) in std::mem::take(&mut self.log.tags) {
+            self.control.delivered(link, tag, &mut self.log);
         }
     }
 
-    pub fn wait(&mut self, seconds: u32, pulses: [Pulse; 2]) {
+    pub fn wait(&mut self, seconds: u32, activity: [LinkActivity; 2]) {
         for _ in 0..seconds {
             self.control
-                .tick(PerLink([pulses[0], pulses[1], BUSY]), &mut self.log);
+                .tick(PerLink([activity[0], activity[1], BUSY]), &mut self.log);
         }
     }
 
@@ -311,22 +312,23 @@ impl End {
         self.control.retire_rmb(rmb, &mut self.log);
     }
 
-    pub fn lose_link(&mut self, link: LinkId) {
-        self.control.lose_link(link, Loss::Request, &mut self.log);
+    pub fn link_down(&mut self, link: LinkId) {
+        self.control
+            .link_down(link, LinkDownReason::Request, &mut self.log);
     }
 
-    pub fn way(&mut self, link: LinkId) -> Way {
-        self.control.way(self.peer_rmb, link)
+    pub fn tx_path(&mut self, link: LinkId) -> TxPath {
+        self.control.tx_path(self.peer_rmb, link)
     }
 
     #[track_caller]
     pub fn open(&mut self, link: LinkId, port: Option<u8>) {
-        let chore = self.control.chore();
+        let deferred_work = self.control.deferred_work();
         assert!(
-            matches!(chore, Some(Chore::Open { link: due, .. }) if due == link),
-            "{chore:?}"
+            matches!(deferred_work, Some(DeferredWork::Open { link: due, .. }) if due == link),
+            "{deferred_work:?}"
         );
-        (0..self.rmbs).for_each(|rmb| self.control.set_key(rmb, link, own_key(rmb, link)));
+        (0..self.rmbs).for_each(|rmb| self.control.set_rkey(rmb, link, own_key(rmb, link)));
         self.control
             .opened(port.map(link_end), &mut [0; MAX_SIZE], &mut self.log);
     }
@@ -334,26 +336,36 @@ impl End {
     #[track_caller]
     pub fn connect(&mut self, link: LinkId, port: u8) {
         let theirs = link_end(port);
-        assert_eq!(self.control.chore(), Some(Chore::Connect { link, theirs }));
+        assert_eq!(
+            self.control.deferred_work(),
+            Some(DeferredWork::Connect { link, theirs })
+        );
         self.control
             .connected(true, &mut [0; MAX_SIZE], &mut self.log);
     }
 
     #[track_caller]
     pub fn close(&mut self, link: LinkId) {
-        assert_eq!(self.control.chore(), Some(Chore::Close(link)));
+        assert_eq!(
+            self.control.deferred_work(),
+            Some(DeferredWork::Close(link))
+        );
         self.control.closed(link, &mut self.log);
     }
 
     #[track_caller]
     pub fn reroute(&mut self) {
-        assert_eq!(self.control.chore(), Some(Chore::Reroute));
-        self.control.rerouting();
+        assert_eq!(self.control.deferred_work(), Some(DeferredWork::Reroute));
+        self.control.begin_reroute();
     }
 
     #[track_caller]
-    pub fn scout(&mut self, name: Option<u8>) {
-        assert!(matches!(self.control.chore(), Some(Chore::Scout { .. })));
-        self.control.scouted(name.map(port), &mut self.log);
+    pub fn find_alternate_port(&mut self, name: Option<u8>) {
+        assert!(matches!(
+            self.control.deferred_work(),
+            Some(DeferredWork::FindAlternatePort { .. })
+        ));
+        self.control
+            .alternate_port_found(name.map(port), &mut self.log);
     }
 }

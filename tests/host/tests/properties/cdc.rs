@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of a connection, whose peer may say anything. [`End`] has most of what must hold.
+//! One end of a connection, whose peer may send anything. [`End`] has most of the assertions.
 
-use crate::end::{cursor, End, ABORTED, CLOSED, DONE_WRITING, RING_SIZES, VALIDATION};
+use crate::end::{cursor, End, ABORTED, CLOSED, DONE_WRITING, RETURNING, RING_SIZES, VALIDATION};
 use crate::input::Input;
 use smc_protocol::cdc::{Delivery, Header, Message, Packet};
 use std::collections::VecDeque;
@@ -16,14 +16,15 @@ pub const CASES: &[&str] = &[
     "an urgent byte left out",
     "a reset",
     "a validation that finds a message missing",
-    "a doubt that is settled",
+    "a validation that is settled",
     "bytes written again",
     "a cut stream",
 ];
 
-struct Run {
-    end: End,
-    is_rdma: bool,
+/// One end, and a transport on which its peer sends anything.
+pub struct Run {
+    pub end: End,
+    pub is_rdma: bool,
     unacknowledged: VecDeque<Delivery>,
     sequence: u16,
     /// The peer has written our ring up to here.
@@ -31,36 +32,29 @@ struct Run {
 }
 
 pub fn check(input: &mut Input) {
-    let sizes = [input.pick(&RING_SIZES), input.pick(&RING_SIZES)];
-    let (is_rdma, echoes) = (input.one_in(2), input.one_in(2));
-    let mut run = Run {
-        end: End::new(sizes, is_rdma, echoes, input),
-        is_rdma,
-        unacknowledged: VecDeque::new(),
-        sequence: 0,
-        stored: 0,
-    };
+    let mut run = Run::new(input);
     while !input.is_empty() {
         let was_broken = run.end.flow.is_broken();
         match input.byte() {
             0..=79 => run.end.run_program(input),
-            80..=159 => run.hear(input),
+            80..=159 => run.receive(input),
             160..=219 => _ = run.transmit(input),
             220..=249 => run.acknowledge(),
-            250..=254 if is_rdma => {
-                run.unacknowledged.clear();
-                run.end.switch_link(input);
-            }
+            250..=254 if run.is_rdma => run.fail_over(input),
             255 => break,
             _ => {}
         }
+        // This end hasn't agreed to return to TCP, so the module ends the stream.
+        if run.end.was_told_to_return {
+            run.end.flow.abort();
+        }
         assert!(!was_broken || run.end.flow.is_broken(), "a stream heals");
     }
-    // Left alone, it falls silent.
+    // With no further input, the end must stop sending.
     assert!((0..1000).any(|_| !run.transmit(input)), "endless messages");
     let flow = &mut run.end.flow;
     let may_have_lost_bytes = !flow.peer_ended() && !flow.peer_is_final();
-    input.note_if(flow.sever(), "a cut stream");
+    input.note_if(flow.transport_lost(), "a cut stream");
     assert!(!may_have_lost_bytes || flow.is_broken(), "a silent loss");
     assert!(flow.reading_is_over() && !flow.can_produce() && !flow.owes_message(false));
     while run.end.read(u32::MAX, input) {}
@@ -68,7 +62,31 @@ pub fn check(input: &mut Input) {
 }
 
 impl Run {
-    fn transmit(&mut self, input: &mut Input) -> bool {
+    pub fn new(input: &mut Input) -> Run {
+        let sizes = [input.pick(&RING_SIZES), input.pick(&RING_SIZES)];
+        let (is_rdma, echoes) = (input.one_in(2), input.one_in(2));
+        Run {
+            end: End::new(sizes, is_rdma, echoes, input),
+            is_rdma,
+            unacknowledged: VecDeque::new(),
+            sequence: 0,
+            stored: 0,
+        }
+    }
+
+    pub fn fail_over(&mut self, input: &Input) {
+        self.unacknowledged.clear();
+        self.end.switch_link(input);
+    }
+
+    /// Makes the ring as full as the peer may make it, so that any valid cursor finds its bytes.
+    pub fn fill_ring(&mut self) {
+        let room = self.end.told_consumed + u64::from(self.end.flow.inbound.size());
+        (self.stored..room).for_each(|byte| self.end.store(byte));
+        self.stored = self.stored.max(room);
+    }
+
+    pub fn transmit(&mut self, input: &mut Input) -> bool {
         let Some(burst) = self.end.transmit(input) else {
             return false;
         };
@@ -79,13 +97,14 @@ impl Run {
         true
     }
 
-    fn acknowledge(&mut self) {
+    pub fn acknowledge(&mut self) {
         if let Some(delivery) = self.unacknowledged.pop_front() {
             self.end.delivered(delivery);
         }
     }
 
-    /// Mostly with cursors that can be true, or just can't, so that the stream gets far.
+    /// Makes up a message. Its cursors are mostly valid or only just invalid, so that the stream
+    /// gets far.
     fn compose(&mut self, input: &mut Input) -> Message {
         let (end, flow) = (&self.end, &self.end.flow);
         let between = |first: u64, last: u64, input: &mut Input| match input.byte() {
@@ -104,11 +123,10 @@ impl Run {
             128..=239 => (u16::from(input.byte()) << 8) & !VALIDATION,
             240..=249 => VALIDATION,
             250..=253 => input.pick(&[DONE_WRITING, DONE_WRITING | CLOSED, CLOSED, ABORTED]),
+            254 => CLOSED | RETURNING | input.pick(&[0, DONE_WRITING]),
             _ => input.u16(),
         };
-        // The ring is as full as the peer may make it, so that any cursor within that is true.
-        (self.stored..room).for_each(|byte| self.end.store(byte));
-        self.stored = self.stored.max(room);
+        self.fill_ring();
         Message {
             producer: cursor(produced, size),
             consumer: cursor(consumed, peer_size),
@@ -117,9 +135,9 @@ impl Run {
         }
     }
 
-    fn hear(&mut self, input: &mut Input) {
+    pub fn receive(&mut self, input: &mut Input) {
         let message = match self.is_rdma {
-            true => self.hear_packet(input),
+            true => self.receive_packet(input),
             false => Some(self.read_header(input)),
         };
         if message.is_some_and(|message| !self.end.apply(&message, input)) {
@@ -131,7 +149,7 @@ impl Run {
         }
     }
 
-    fn hear_packet(&mut self, input: &mut Input) -> Option<Message> {
+    fn receive_packet(&mut self, input: &mut Input) -> Option<Message> {
         self.sequence = self.sequence.wrapping_add(match input.below(16) {
             0..=11 => 1,
             12..=14 => (input.below(7) as u16).wrapping_sub(3),
@@ -150,10 +168,10 @@ impl Run {
         let packet = Packet::parse(&bytes);
         assert_eq!(packet.is_some(), bytes[..2] == [0xfe, 44]);
         input.note_if(packet.is_none(), "bytes that are no packet");
-        let was_in_doubt = self.end.receiver.is_in_doubt();
+        let was_validating = self.end.receiver.is_validating();
         let message = self.end.sort(&packet?, input.below(2) as u8, input);
-        let is_settled = was_in_doubt && !self.end.receiver.is_in_doubt();
-        input.note_if(is_settled, "a doubt that is settled");
+        let is_settled = was_validating && !self.end.receiver.is_validating();
+        input.note_if(is_settled, "a validation that is settled");
         message
     }
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The handshake. Honest ends agree, and whatever gets through from another was on offer.
+//! The handshake. Two correct ends agree, and whatever is accepted from any other peer had been
+//! offered.
 
 use crate::input::Input;
 use crate::support::{self, *};
@@ -29,7 +30,7 @@ pub fn check(input: &mut Input) {
         let stream = input.take(usize::MAX);
         read(stream, step, input);
     } else {
-        shake_hands(input);
+        run_handshake(input);
     }
 }
 
@@ -53,13 +54,13 @@ fn read(stream: &[u8], step: usize, input: &mut Input) -> Option<Message> {
     if let (Message::Accept(new), Message::Accept(old))
     | (Message::Confirm(new), Message::Confirm(old)) = (&mut again, &message)
     {
-        new.terms.system = old.terms.system;
+        new.params.system = old.params.system;
     }
     assert_eq!(again, message);
     Some(message)
 }
 
-/// What the other end makes of `message`, and whether that is what was sent.
+/// Returns what the other end parses from `message`, and whether that is what was sent.
 fn deliver(message: Message, input: &mut Input) -> Option<(Message, bool)> {
     let mut bytes = encode(&message);
     let sent = parse(&bytes).expect("we can't read what we write");
@@ -98,7 +99,7 @@ struct Server {
     options: Options,
     subnet: Prefix,
     devices: Vec<IsmId>,
-    /// For versions 1 and 2.
+    /// Whether the host has a RoCE port for version 1, and for version 2.
     has_ports: [bool; 2],
 }
 
@@ -113,25 +114,25 @@ impl Server {
         }
     }
 
-    fn check_choice(&self, proposal: &Proposal, Choice { terms, path }: &Choice) {
-        assert!(proposal.options.and(self.options).has(terms.options));
+    fn check_choice(&self, proposal: &Proposal, Choice { params, path }: &Choice) {
+        assert!(proposal.options.and(self.options).has(params.options));
         let (is_rdma, system_eid) = match path {
             Path::Rdma { peer, .. } => {
-                assert!(self.has_rdma_port(terms.version, &peer.gid));
+                assert!(self.has_rdma_port(params.version, &peer.gid));
                 (true, None)
             }
             Path::Ism { local, peer } => {
-                assert_eq!(self.ism_device_reaching(peer, terms.version), Some(*local));
+                assert_eq!(self.ism_device_reaching(peer, params.version), Some(*local));
                 (false, self.eids.system)
             }
         };
         assert!(
-            self.eids.user.contains(&terms.eid) || system_eid == Some(terms.eid) || {
-                terms.version == Version::V1 && self.in_subnets(&proposal.v1.unwrap().subnets)
+            self.eids.user.contains(&params.eid) || system_eid == Some(params.eid) || {
+                params.version == Version::V1 && self.in_subnets(&proposal.v1.unwrap().subnets)
             }
         );
-        assert!(terms.release <= 1 && (1..=2).contains(&terms.max_links));
-        check_offered(proposal, terms, is_rdma);
+        assert!(params.release <= 1 && (1..=2).contains(&params.max_links));
+        check_offered(proposal, params, is_rdma);
     }
 }
 
@@ -158,28 +159,28 @@ impl Host for Server {
     }
 }
 
-fn check_offered(proposal: &Proposal, terms: &Terms, is_rdma: bool) {
-    if terms.version == Version::V1 {
+fn check_offered(proposal: &Proposal, params: &GroupParams, is_rdma: bool) {
+    if params.version == Version::V1 {
         let v1 = proposal.v1.expect("version 1 wasn't offered");
         assert!((is_rdma && v1.rdma.is_some()) || (!is_rdma && v1.ism.is_some()));
-        return assert_eq!(terms.options, Options::NONE);
+        return assert_eq!(params.options, Options::NONE);
     }
     let v2 = proposal.v2.expect("version 2 wasn't offered");
-    assert!(terms.release <= v2.release);
-    let has_user_eid = v2.user_eids.contains(&terms.eid);
+    assert!(params.release <= v2.release);
+    let has_user_eid = v2.user_eids.contains(&params.eid);
     if !is_rdma {
         let ism = v2.ism.expect("SMC-D wasn't offered");
-        return assert!(has_user_eid || ism.system_eid == Some(terms.eid));
+        return assert!(has_user_eid || ism.system_eid == Some(params.eid));
     }
     let rdma = v2.rdma.expect("SMC-R wasn't offered");
     assert!(has_user_eid);
-    if terms.release > 0 {
-        assert!((16..=rdma.max_connections).contains(&terms.max_connections));
-        assert!((1..=rdma.max_links).contains(&terms.max_links));
+    if params.release > 0 {
+        assert!((16..=rdma.max_connections).contains(&params.max_connections));
+        assert!((1..=rdma.max_links).contains(&params.max_links));
     }
 }
 
-/// All of the element can be addressed.
+/// Asserts that the whole element can be addressed.
 fn check_usable(buffer: &Buffer) {
     match buffer {
         Buffer::Rdma(it) => {
@@ -240,8 +241,8 @@ fn decline(version: Version, reason: Reason, input: &mut Input) -> Option<()> {
     .and(None)
 }
 
-/// Returns `None` where the connection ends or falls back.
-fn shake_hands(input: &mut Input) -> Option<()> {
+/// Runs one handshake. Returns `None` where the connection ends or falls back.
+fn run_handshake(input: &mut Input) -> Option<()> {
     let (proposal, server) = (propose(input)?, Server::new(input));
     let (Message::Proposal(heard), mut is_honest) =
         deliver(Message::Proposal(proposal.clone()), input)?
@@ -261,14 +262,14 @@ fn shake_hands(input: &mut Input) -> Option<()> {
         .for_each(|it| server.check_choice(&heard, it));
     input.note_if(!is_honest, "a damaged Proposal that is taken up");
 
-    let Choice { mut terms, path } = input.pick(&choices);
-    terms.first_contact = !input.one_in(4);
+    let Choice { mut params, path } = input.pick(&choices);
+    params.first_contact = !input.one_in(4);
     let device = match path {
         Path::Ism { local, .. } => Some(local),
         Path::Rdma { .. } => None,
     };
     let buffer = some_buffer(device, input);
-    let accept = Grant { terms, buffer };
+    let accept = AcceptConfirm { params, buffer };
     let (Message::Accept(answer), is_intact) = deliver(Message::Accept(accept), input)? else {
         return None;
     };
@@ -276,19 +277,19 @@ fn shake_hands(input: &mut Input) -> Option<()> {
     if let Err(reason) = check_accept(&proposal, &answer) {
         assert!(!is_honest, "an honest Accept is refused: {reason:?}");
         input.note("a refused Accept");
-        return decline(answer.terms.version, reason, input);
+        return decline(answer.params.version, reason, input);
     }
     input.note_if(!is_intact, "a damaged Accept that passes");
-    let mut terms = answer.terms.confirming([b'C'; 32], proposal.options);
+    let mut params = answer.params.confirming([b'C'; 32], proposal.options);
     let device = proposal.ism_device_for(&answer);
     assert_eq!(device.is_some(), matches!(answer.buffer, Buffer::Ism(_)));
-    assert!(proposal.options.has(terms.options));
-    check_offered(&proposal, &terms, device.is_none());
+    assert!(proposal.options.has(params.options));
+    check_offered(&proposal, &params, device.is_none());
     check_usable(&answer.buffer);
 
-    terms.other_port = input.pick(&[None, Some(V2_PORT.gid)]);
+    params.other_port = input.pick(&[None, Some(V2_PORT.gid)]);
     let buffer = some_buffer(device, input);
-    let confirm = Message::Confirm(Grant { terms, buffer });
+    let confirm = Message::Confirm(AcceptConfirm { params, buffer });
     let (Message::Confirm(confirm), is_intact) = deliver(confirm, input)? else {
         return None;
     };
@@ -296,21 +297,26 @@ fn shake_hands(input: &mut Input) -> Option<()> {
     if let Err(reason) = check_confirm(&accept, &confirm) {
         assert!(!is_honest, "an honest Confirm is refused: {reason:?}");
         input.note("a refused Confirm");
-        return decline(accept.terms.version, reason, input);
+        return decline(accept.params.version, reason, input);
     }
     input.note_if(!is_intact, "a damaged Confirm that passes");
     check_agreement(&accept, &confirm, is_honest, input);
     Some(())
 }
 
-fn check_agreement(accept: &Grant, confirm: &Grant, is_honest: bool, input: &mut Input) {
-    let (ours, theirs) = (&accept.terms, &confirm.terms);
+fn check_agreement(
+    accept: &AcceptConfirm,
+    confirm: &AcceptConfirm,
+    is_honest: bool,
+    input: &mut Input,
+) {
+    let (ours, theirs) = (&accept.params, &confirm.params);
     let is_rdma = matches!(accept.buffer, Buffer::Rdma(_));
     assert_eq!(is_rdma, matches!(confirm.buffer, Buffer::Rdma(_)));
     assert_eq!((ours.version, ours.eid), (theirs.version, theirs.eid));
     check_usable(&confirm.buffer);
     if ours.version == Version::V2 && ours.first_contact {
-        let limits = |it: &Terms| {
+        let limits = |it: &GroupParams| {
             (
                 it.first_contact,
                 it.release,

@@ -1,23 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of a connection, held to a model that counts the bytes of each stream from its start.
+//! One end of a connection, checked against a model that counts the bytes of each stream from its
+//! start.
 
 use crate::input::Input;
 use smc_protocol::cdc::{Cursor, Delivery, Flow, Message, Packet, Receiver, Sender, Span, Verdict};
 use std::convert::Infallible;
 
-// The flags of RFC 7609.
+// These are the flags of RFC 7609, appendix A.4.
 pub const VALIDATION: u16 = 0x0800;
 pub const DONE_WRITING: u16 = 0x0080;
 pub const CLOSED: u16 = 0x0040;
 pub const ABORTED: u16 = 0x0020;
+/// This flag is our extension.
+pub const RETURNING: u16 = 0x0200;
 
-/// Small, so that a short input goes round them often.
+/// The rings are small, so that a short input wraps them often.
 pub const RING_SIZES: [u32; 4] = [8, 16, 37, 200];
 const SEND_BUFFER: u64 = 500;
 const TOKEN: u32 = 0x0a0b_0c0d;
 
-/// Stands for a byte in a ring: its place in the stream.
+/// The model's value of a byte in a ring, which is its offset in the stream.
 pub type Byte = u64;
 
 pub fn cursor(total: u64, size: u32) -> Cursor {
@@ -27,7 +30,7 @@ pub fn cursor(total: u64, size: u32) -> Cursor {
     }
 }
 
-/// The place from `first` to `last` that the cursor names, if any.
+/// Returns the stream offset from `first` to `last` that the cursor names, if any.
 pub fn place(at: Cursor, size: u32, first: u64, last: u64) -> Option<u64> {
     let total = u64::from(at.wrap) * u64::from(size) + u64::from(at.count);
     (at.count < size && (first..=last).contains(&total)).then_some(total)
@@ -45,16 +48,20 @@ pub struct End {
     sender: Option<Sender>,
     pub receiver: Receiver<u8>,
     pub ring: Vec<Option<Byte>>,
+    /// Every byte that has been copied out of the ring.
+    spill: Vec<Option<Byte>>,
+    /// The stream's length up to and including the last spilled byte.
+    spill_end: u64,
     inline: bool,
     /// The cursors of our last message, and the peer's last consumer cursor.
     pub told_produced: u64,
     pub told_consumed: u64,
     pub peer_consumed: u64,
-    /// The bytes before this have left the send queue.
-    released: u64,
-    /// The bytes before this have been put into the peer's ring.
+    /// The bytes before this offset have left the send queue.
+    pub released: u64,
+    /// The bytes before this offset have been put into the peer's ring.
     furthest: u64,
-    /// The reader's place.
+    /// The reader's offset in the stream.
     pub read: u64,
     /// The urgent bytes that the program has written, and those that the peer has marked.
     pub urgent_sent: Vec<Byte>,
@@ -62,10 +69,12 @@ pub struct End {
     has_said_last_word: bool,
     pub is_closed: bool,
     pub was_reset: bool,
+    /// A message has said that the peer returns to TCP.
+    pub was_told_to_return: bool,
 }
 
 impl End {
-    /// `sizes` are of our ring and the peer's.
+    /// Creates an end. `sizes` has the size of our ring, and that of the peer's.
     pub fn new(sizes: [u32; 2], is_rdma: bool, echoes: bool, input: &mut Input) -> End {
         let mut flow = Flow::new(sizes[0]);
         flow.outbound.open(sizes[1]);
@@ -77,6 +86,8 @@ impl End {
             sender: is_rdma.then(|| Sender::new(TOKEN)),
             receiver: Receiver::default(),
             ring: vec![None; sizes[0] as usize],
+            spill: vec![],
+            spill_end: 0,
             inline: input.one_in(3),
             told_produced: 0,
             told_consumed: 0,
@@ -89,10 +100,11 @@ impl End {
             has_said_last_word: false,
             is_closed: false,
             was_reset: false,
+            was_told_to_return: false,
         }
     }
 
-    /// The peer writes `byte` where it belongs.
+    /// Writes `byte` to its place in our ring, as the peer would.
     pub fn store(&mut self, byte: Byte) {
         let size = self.ring.len();
         self.ring[byte as usize % size] = Some(byte);
@@ -104,13 +116,14 @@ impl End {
         span.pieces(0).into_iter().flat_map(piece).copied()
     }
 
-    /// The program makes a call.
+    /// Makes one of the program's calls.
     pub fn run_program(&mut self, input: &mut Input) {
         let call = input.byte();
         input.trace(format_args!("{:p} makes call {call}", self));
         match call {
             _ if self.is_closed => {}
-            0..=99 => _ = self.read(input.byte().into(), input),
+            0..=19 => self.spill(input.byte().into(), input),
+            20..=99 => _ = self.read(input.byte().into(), input),
             100..=109 => self.peek(input.below(40) as u32, input.byte().into()),
             110..=114 => self.flow.inbound.take_urgent(),
             115..=219 => self.write(1 + input.below(100) as u32, false),
@@ -123,7 +136,19 @@ impl End {
         }
     }
 
-    fn write(&mut self, len: u32, is_urgent: bool) {
+    pub fn spill(&mut self, len: u32, input: &mut Input) {
+        let (span, _) = self.flow.inbound.oldest(len);
+        let bytes: Vec<_> = self.bytes_of(span).collect();
+        if let Some(last) = bytes.last() {
+            self.spill_end = last.expect("a byte that never came") + 1;
+            self.spill.extend(bytes);
+            self.flow.inbound.spill(span.len);
+        }
+        let is_beyond = self.flow.inbound.unread() as usize > self.ring.len() + 1;
+        input.note_if(is_beyond, "more unread than the ring holds");
+    }
+
+    pub fn write(&mut self, len: u32, is_urgent: bool) {
         let end = self.flow.outbound.written() + u64::from(len);
         if !self.flow.writing_is_over() && end <= self.released + SEND_BUFFER {
             self.urgent_sent.extend(is_urgent.then_some(end - 1));
@@ -146,16 +171,23 @@ impl End {
         self.is_closed = true;
     }
 
-    fn next_unread(&self) -> u64 {
+    pub fn next_unread(&self) -> u64 {
         self.flow.inbound.received() - u64::from(self.flow.inbound.unread())
     }
 
-    /// A reader gets the stream's bytes in order, and none from before or beyond it.
+    /// Asserts that a reader gets the stream's bytes in order, and none from before or beyond it.
     fn peek(&self, ahead: u32, len: u32) {
         let reading = self.flow.inbound.reading(ahead, len, || self.inline);
         let start = self.next_unread() + u64::from(ahead + reading.skipped);
         assert!(reading.span.len <= len);
-        for (expected, found) in (start..).zip(self.bytes_of(reading.span)) {
+        let bytes = match reading.in_spill {
+            Some(back) => {
+                assert!(back <= self.flow.inbound.spilled(), "a freed byte");
+                self.spill[self.spill.len() - back as usize..][..reading.span.len as usize].to_vec()
+            }
+            None => self.bytes_of(reading.span).collect(),
+        };
+        for (expected, found) in (start..).zip(bytes) {
             assert!(expected < self.flow.inbound.received(), "a byte too many");
             match reading.kept {
                 Some(kept) => assert_eq!(kept, expected as u8, "the wrong byte was kept"),
@@ -167,7 +199,7 @@ impl End {
         }
     }
 
-    /// Returns whether the reader has moved.
+    /// Reads up to `len` bytes, and returns whether the reader has moved.
     pub fn read(&mut self, len: u32, input: &mut Input) -> bool {
         self.peek(0, len);
         let inline = self.inline;
@@ -186,7 +218,7 @@ impl End {
         reading.skipped + reading.span.len != 0
     }
 
-    /// What is due to go, or a first part of it.
+    /// Sends what is due, or a first part of it.
     pub fn transmit(&mut self, input: &mut Input) -> Option<Burst> {
         let (pieces, longest) = (input.pick(&[4, 2, 1]), input.pick(&[u32::MAX, 5]));
         let (flow, mut bytes) = (&mut self.flow, vec![]);
@@ -196,7 +228,10 @@ impl End {
         if limit == 0 && !flow.owes_message(false) {
             return None;
         }
-        assert!(!flow.is_at_rest(|| false), "the quick check misses work");
+        assert!(
+            !flow.has_nothing_to_send(|| false),
+            "the quick check misses work"
+        );
         assert!(!self.has_said_last_word, "a message after the last");
         let may_write = !flow.peer_is_final();
         let put = |offset: u32, back: u32, most: u32| {
@@ -238,13 +273,14 @@ impl End {
 
     fn check_own(&mut self, message: &Message) {
         let (inbound, outbound) = (&self.flow.inbound, &self.flow.outbound);
-        // Either end's abort in the course of a failover takes back what wasn't written again.
-        let is_abort = message.has(ABORTED) || self.flow.peer_is_final();
+        // An abort or a return in the course of a failover takes back what wasn't written again.
+        let is_abort = message.has(ABORTED | RETURNING) || self.flow.peer_is_final();
         let first = if is_abort { 0 } else { self.told_produced };
-        self.told_produced = place(message.producer, outbound.size(), first, self.furthest)
+        let produced = place(message.producer, outbound.size(), first, self.furthest)
             .expect("we announce bytes that we never wrote");
+        self.told_produced = self.told_produced.max(produced);
         // An urgent byte is kept aside.
-        let last = self.next_unread() + 1;
+        let last = self.spill_end.max(self.next_unread() + 1);
         self.told_consumed = place(message.consumer, inbound.size(), self.told_consumed, last)
             .expect("we give away unread bytes");
         if message.has(DONE_WRITING) && !is_abort {
@@ -268,22 +304,23 @@ impl End {
         self.has_said_last_word = false;
     }
 
-    /// The message to apply, if the packet has one.
+    /// Passes a packet through the receiver, and returns the message to apply, if there is one.
     pub fn sort(&mut self, packet: &Packet, link: u8, input: &mut Input) -> Option<Message> {
         match self.receiver.receive(packet, link, &self.flow) {
             Verdict::Apply(message) => return Some(message),
             Verdict::Ignore => {}
-            Verdict::Doubt => {
-                assert!(self.receiver.is_in_doubt() && packet.message.has(VALIDATION));
+            Verdict::AwaitValidation => {
+                assert!(self.receiver.is_validating() && packet.message.has(VALIDATION));
                 input.note("a validation that finds a message missing");
             }
         }
         None
     }
 
-    /// Returns whether the message was taken, which must be just when its cursors can be true.
+    /// Applies a message, and returns whether it was accepted. It must be accepted exactly if its
+    /// cursors are valid.
     pub fn apply(&mut self, message: &Message, input: &mut Input) -> bool {
-        input.trace(format_args!("{:p} hears {message:x?}", self));
+        input.trace(format_args!("{:p} receives {message:x?}", self));
         let (flow, inline) = (&mut self.flow, self.inline);
         let (size, received) = (flow.inbound.size(), flow.inbound.received());
         let room = match flow.peer_ended() {
@@ -295,29 +332,38 @@ impl End {
         let consumed = place(message.consumer, flow.outbound.size(), first, last);
         let is_heard = !flow.is_broken() && !flow.peer_is_final() && !message.has(VALIDATION);
 
-        let view = |it: &Flow| (it.both_sides(), it.phase(), it.inbound.urgent());
+        let view = |it: &Flow| (it.diag_cursors(), it.phase(), it.inbound.urgent());
         let (before, outcome) = (view(flow), flow.receive(message, || inline));
+        // A returning flow ignores the cursors once the peer's bytes come by TCP.
+        let has_no_effect = flow.diag_cursors() == before.0 && flow.inbound.urgent() == before.2;
+        if flow.is_returning() && has_no_effect && outcome.is_ok() {
+            return true;
+        }
         let (true, Some(produced), Some(consumed)) = (is_heard, produced, consumed) else {
             assert_eq!(outcome.is_err(), is_heard, "a bad cursor passes");
             assert_eq!(view(flow), before, "a refused message leaves its mark");
             return outcome.is_ok();
         };
-        let news = outcome.expect("a good cursor is refused");
-        self.was_reset |= news.reset.is_some();
-        input.note_if(news.reset.is_some(), "a reset");
-        assert!(news.reset.is_none() || flow.is_broken());
-        assert!(!news.ended || message.has(DONE_WRITING | CLOSED));
+        let changes = outcome.expect("a good cursor is refused");
+        self.was_reset |= changes.reset.is_some();
+        self.was_told_to_return |= changes.returns;
+        input.note_if(changes.reset.is_some(), "a reset");
+        assert!(changes.reset.is_none() || flow.is_broken());
+        assert!(!changes.ended || message.has(DONE_WRITING | CLOSED));
         if flow.inbound.received() == produced {
             self.peer_consumed = consumed;
         } else {
-            assert!(news.reset.is_some(), "bytes are dropped without a reset");
+            assert!(changes.reset.is_some(), "bytes are dropped without a reset");
         }
-        assert!(flow.inbound.unread() <= size + 1);
+        assert!(flow.inbound.unread() <= flow.inbound.spilled() + size + 1);
 
-        let arrived = self.bytes_of(news.arrival.span);
+        let arrived = self.bytes_of(changes.arrival.span);
         assert!(arrived.eq((received..produced).map(Some)), "wrong bytes");
-        if let Some(offset) = news.arrival.urgent_offset {
-            assert_eq!(self.ring[offset as usize], Some(produced - 1));
+        if let Some(offset) = changes.arrival.urgent_offset {
+            // A peer that marks a spilled byte may have overwritten it, and spoils only its own
+            // data.
+            let is_spilled = produced <= self.spill_end;
+            assert!(is_spilled || self.ring[offset as usize] == Some(produced - 1));
             self.flow.inbound.keep_urgent((produced - 1) as u8);
             self.urgent_heard.push(produced - 1);
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One SMC-R end with bundles and elastic rings, whose peer may say anything.
+//! One SMC-R end with bundles and elastic rings, whose peer may send anything.
 
 use crate::end::cursor;
 use crate::input::Input;
@@ -18,7 +18,7 @@ pub const CASES: &[&str] = &[
     "a ring that grew",
     "a ring that shrank",
     "a refused offer",
-    "a read from the former ring",
+    "a read from the old ring",
     "a write to the peer's new ring",
 ];
 
@@ -36,7 +36,7 @@ struct Run {
     unacknowledged: VecDeque<Delivery>,
     ring: Vec<u8>,
     offered: Option<Vec<u8>>,
-    former: Option<Vec<u8>>,
+    old: Option<Vec<u8>>,
     /// Each byte of the peer's stream, as it was when it arrived.
     stream: Vec<u8>,
     /// The size of the ring that our writes are aimed at, and whether that is still the first.
@@ -45,7 +45,7 @@ struct Run {
     inline: bool,
 }
 
-/// Panics later if `span` leaves its ring.
+/// Returns the offsets of the bytes in `span`. Their use panics if the span leaves its ring.
 fn offsets(span: Span) -> impl Iterator<Item = usize> {
     let piece = |(at, len): (u32, u32)| at as usize..(at + len) as usize;
     span.pieces(0).into_iter().flat_map(piece)
@@ -62,7 +62,7 @@ pub fn check(input: &mut Input) {
         unacknowledged: VecDeque::new(),
         ring: vec![0; size as usize],
         offered: None,
-        former: None,
+        old: None,
         stream: vec![],
         peer_ring: (peer_size, true),
         told: Message::default(),
@@ -70,22 +70,22 @@ pub fn check(input: &mut Input) {
     };
     while !input.is_empty() {
         match input.byte() {
-            0..=79 => run.hear(input),
+            0..=79 => run.receive(input),
             80..=129 => _ = run.read(input.byte().into(), input),
             130..=179 => run.transmit(input),
             180..=209 => run.acknowledge(),
-            210..=239 => run.tend_ring(input),
+            210..=239 => run.resize_step(input),
             240.. => (0..4).for_each(|_| run.flow.review_ring()),
         }
         run.answer_offer(input);
     }
     while run.read(u32::MAX, input) {}
     assert_eq!(run.flow.inbound.unread(), 0, "bytes that can't be read");
-    assert!(!run.flow.inbound.reads_former(), "a ring is never freed");
+    assert!(!run.flow.inbound.reads_old_ring(), "a ring is never freed");
 }
 
 impl Run {
-    /// Mostly with cursors that can be true, and with an answer to our present offer.
+    /// Makes up a message, mostly with valid cursors and with an answer to our present offer.
     fn compose(&self, input: &mut Input) -> Message {
         let ahead = input.below(self.ring.len() + 2) * input.below(2);
         let ours = (self.told.resize >> 56) as u8;
@@ -103,7 +103,7 @@ impl Run {
         }
     }
 
-    fn hear(&mut self, input: &mut Input) {
+    fn receive(&mut self, input: &mut Input) {
         let mut send = vec![];
         for _ in 0..=input.below(3) {
             let packet = Packet {
@@ -143,9 +143,9 @@ impl Run {
                 self.ring[offset] = byte;
             }
         }
-        let view = |it: &Flow| (it.both_sides(), it.inbound.size(), it.outbound.room());
+        let view = |it: &Flow| (it.diag_cursors(), it.inbound.size(), it.outbound.room());
         let (before, inline) = (view(&self.flow), self.inline);
-        let Ok(news) = self.flow.receive(&record.packet.message, || inline) else {
+        let Ok(changes) = self.flow.receive(&record.packet.message, || inline) else {
             assert_eq!(
                 view(&self.flow),
                 before,
@@ -153,10 +153,10 @@ impl Run {
             );
             return input.note("a refused message");
         };
-        let arrived = offsets(news.arrival.span).map(|offset| self.ring[offset]);
+        let arrived = offsets(changes.arrival.span).map(|offset| self.ring[offset]);
         self.stream.extend(arrived);
         assert_eq!(self.stream.len() as u64, self.flow.inbound.received());
-        if let Some(offset) = news.arrival.urgent_offset {
+        if let Some(offset) = changes.arrival.urgent_offset {
             // A peer that marks a byte again may get another from the ring, but none from outside.
             self.flow.inbound.keep_urgent(self.ring[offset as usize]);
         }
@@ -164,8 +164,8 @@ impl Run {
             Some((Answer::Accepted, Some(ring))) => {
                 input.note_if(ring.len() > self.ring.len(), "a ring that grew");
                 input.note_if(ring.len() < self.ring.len(), "a ring that shrank");
-                assert!(self.former.is_none(), "a third ring");
-                self.former = Some(std::mem::replace(&mut self.ring, ring));
+                assert!(self.old.is_none(), "a third ring");
+                self.old = Some(std::mem::replace(&mut self.ring, ring));
             }
             Some((Answer::Refused, Some(_))) => input.note("a refused offer"),
             Some((_, None)) => panic!("an answer to no offer"),
@@ -174,15 +174,16 @@ impl Run {
         assert_eq!(self.flow.inbound.size() as usize, self.ring.len());
     }
 
-    /// Nothing that the peer says later changes a byte that has arrived. Returns whether it moved.
+    /// Reads up to `len` bytes, and returns whether the reader has moved. No later message may have
+    /// changed a byte that had arrived.
     fn read(&mut self, len: u32, input: &mut Input) -> bool {
         let (inbound, inline) = (&mut self.flow.inbound, self.inline);
         let reading = inbound.reading(0, len, || inline);
         let start = (inbound.consumed() + u64::from(reading.skipped)) as usize;
         if reading.kept.is_none() && reading.span.len != 0 {
-            input.note_if(reading.in_former, "a read from the former ring");
-            let ring = match reading.in_former {
-                true => self.former.as_ref().expect("a read from a freed ring"),
+            input.note_if(reading.in_old_ring, "a read from the old ring");
+            let ring = match reading.in_old_ring {
+                true => self.old.as_ref().expect("a read from a freed ring"),
                 false => &self.ring,
             };
             let found: Vec<_> = offsets(reading.span).map(|offset| ring[offset]).collect();
@@ -224,8 +225,8 @@ impl Run {
         self.flow.answer_offer(|offer| {
             assert!(offer.size.is_power_of_two());
             assert!((SIZES.least..=SIZES.most).contains(&offer.size));
-            let is_in_doubt = self.unacknowledged.iter().any(|it| it.0 != 0);
-            assert!(!is_in_doubt, "a failover would write to the old ring");
+            let has_unacked = self.unacknowledged.iter().any(|it| it.0 != 0);
+            assert!(!has_unacked, "a failover would write to the old ring");
             let has_key = !input.one_in(8);
             if has_key {
                 self.peer_ring = (offer.size, false);
@@ -235,10 +236,10 @@ impl Run {
         assert_eq!(self.flow.outbound.size(), self.peer_ring.0);
     }
 
-    /// The connection's job.
-    fn tend_ring(&mut self, input: &mut Input) {
-        if !self.flow.inbound.reads_former() {
-            self.former = None;
+    /// Does what the connection's work item does for an elastic ring.
+    fn resize_step(&mut self, input: &mut Input) {
+        if !self.flow.inbound.reads_old_ring() {
+            self.old = None;
         }
         let Some(size) = self.flow.wanted_ring() else {
             return;
@@ -246,7 +247,7 @@ impl Run {
         assert!((SIZES.least..=SIZES.most).contains(&size));
         assert!(self.offered.is_none(), "two offers at once");
         if input.one_in(8) {
-            return self.flow.forgo_resizing();
+            return self.flow.back_off_resizing();
         }
         let (link, rkey) = (1, 7);
         assert!(self.flow.offer_ring(Offer { size, link, rkey }));

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The bytes that decide a run: a fuzzer's, or a seed's.
+//! The bytes that decide a run. They come from a fuzzer, or from a seed.
 
 use std::fmt::Arguments;
 use std::sync::LazyLock;
 
-/// Past its end every choice is the first.
+/// A source of choices. Past the end of its bytes, every choice is the first.
 pub struct Input<'a> {
     bytes: &'a [u8],
     /// The cases that the run has come across.
@@ -22,7 +22,7 @@ impl<'a> Input<'a> {
         self.bytes.is_empty()
     }
 
-    /// Fewer at the end.
+    /// Takes `count` bytes, or fewer at the end of the input.
     pub fn take(&mut self, count: usize) -> &'a [u8] {
         let (taken, rest) = self.bytes.split_at(count.min(self.bytes.len()));
         self.bytes = rest;
@@ -43,7 +43,7 @@ impl<'a> Input<'a> {
         u16::from_be_bytes(self.array())
     }
 
-    /// `bound` is at most 65,536.
+    /// Returns a number below `bound`, which is at most 65,536.
     pub fn below(&mut self, bound: usize) -> usize {
         match bound {
             ..=256 => usize::from(self.byte()) % bound,

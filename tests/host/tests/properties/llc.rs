@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One end of a link group, whose peer may say anything. It asks its owner only for what can be
-//! done, writes only with keys that the peer gave, and leaves nothing waiting for ever.
+//! One end of a link group, whose peer may send anything. It asks its owner only for what can be
+//! done, writes only with rkeys that the peer gave, and leaves nothing waiting for ever.
 
 use crate::input::Input;
 use smc_protocol::clc::Port;
@@ -27,11 +27,12 @@ pub const CASES: &[&str] = &[
 ];
 
 const RMBS: usize = 12;
-/// Far fewer than in the module, so that a short input can fill the table.
+/// The table is far smaller than in the module, so that a short input can fill it.
 const PEER_RMBS: usize = 6;
-/// No input may cause more requests: a window of them on each link, and a few about links.
+/// The most work requests that one input may cause: a window of them on each link, and a few about
+/// links.
 const MOST_REQUESTS: usize = 4 * WINDOW + 4;
-/// Longer than the waits of all flows together.
+/// This many ticks outlast the timeouts of all flows together.
 const LONG_ENOUGH_TICKS: u32 = 400;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -42,14 +43,14 @@ enum QueuePair {
     Connected,
 }
 
-/// The resources, and what has been asked of them.
+/// The group's resources, and what has been asked of them.
 #[derive(Default)]
 struct Owner {
     queue_pairs: PerLink<QueuePair>,
     keys: [PerLink<Option<u32>>; RMBS],
     registered: [PerLink<bool>; RMBS],
-    /// With the RMB, if it is a registration.
-    posted: PerLink<VecDeque<(Receipt, Option<usize>)>>,
+    /// The outstanding work requests, each with its RMB if it is a registration.
+    posted: PerLink<VecDeque<(SendTag, Option<usize>)>>,
     may_send_long: bool,
     sent: Vec<(LinkId, Vec<u8>)>,
     requests: usize,
@@ -57,37 +58,37 @@ struct Owner {
 }
 
 impl Driver for Owner {
-    fn send(&mut self, link: LinkId, message: &[u8], receipt: Receipt) {
+    fn send(&mut self, link: LinkId, message: &[u8], tag: SendTag) {
         assert_eq!(self.queue_pairs[link], QueuePair::Connected);
         assert!(message.len() == SIZE || std::mem::take(&mut self.may_send_long));
         self.sent.push((link, message.to_vec()));
-        self.posted[link].push_back((receipt, None));
+        self.posted[link].push_back((tag, None));
         self.requests += 1;
     }
 
-    fn register(&mut self, link: LinkId, rmb: usize, receipt: Receipt) {
+    fn register(&mut self, link: LinkId, rmb: usize, tag: SendTag) {
         assert_eq!(self.queue_pairs[link], QueuePair::Connected);
         assert!(self.keys[rmb][link].is_some(), "no region to register");
-        self.posted[link].push_back((receipt, Some(rmb)));
+        self.posted[link].push_back((tag, Some(rmb)));
         self.requests += 1;
     }
 
-    fn tell(&mut self, event: Event) {
+    fn notify(&mut self, event: Event) {
         self.events.push(event);
     }
 }
 
 struct Group {
-    control: Control<Vec<OwnRmb>, Vec<PeerRmb>>,
+    control: Control<Vec<LocalRmbRow>, Vec<PeerRmbRow>>,
     owner: Owner,
     phase: Phase,
-    /// The owner has begun it.
-    chore: Option<Chore>,
+    /// The work that the owner has begun.
+    deferred_work: Option<DeferredWork>,
     last_key: u32,
-    standings: [Standing; RMBS],
+    standings: [RkeyState; RMBS],
     is_retired: [bool; RMBS],
-    /// Each writes to an RMB of the peer's, on a link.
-    connections: Vec<(PeerRef, LinkId)>,
+    /// For each connection, the peer's RMB that it writes to and the link that it uses.
+    connections: Vec<(PeerRmbId, LinkId)>,
     /// Every message and CLC key that the peer has given.
     heard: Vec<u8>,
     unanswered: VecDeque<(LinkId, Message)>,
@@ -105,15 +106,15 @@ fn link_end(name: u8) -> LinkEnd {
     }
 }
 
-fn peer_key(input: &mut Input) -> RemoteKey {
+fn peer_key(input: &mut Input) -> Rtoken {
     let rkey = 0x7700_0000 + input.below(2 * PEER_RMBS) as u32;
     let address = u64::from(rkey) << 20;
-    RemoteKey { rkey, address }
+    Rtoken { rkey, address }
 }
 
-fn new_key(input: &mut Input) -> NewKey {
-    let RemoteKey { rkey, address } = peer_key(input);
-    NewKey {
+fn new_key(input: &mut Input) -> RtokenPair {
+    let Rtoken { rkey, address } = peer_key(input);
+    RtokenPair {
         known_rkey: peer_key(input).rkey,
         rkey,
         address,
@@ -128,8 +129,8 @@ pub fn check(input: &mut Input) {
             0..=49 => group.complete(link),
             50..=99 => group.work(input),
             100..=159 => group.answer(input),
-            160..=199 => group.hear_request(input),
-            200..=204 => group.hear_noise(link, input),
+            160..=199 => group.receive_request(input),
+            200..=204 => group.receive_noise(link, input),
             205..=219 => group.add_rmb(input.below(RMBS)),
             220..=229 => group.retire_rmb(input.below(RMBS)),
             230..=237 => group.connect(link, peer_key(input), input),
@@ -144,7 +145,7 @@ pub fn check(input: &mut Input) {
             254 => {}
             255 => group
                 .control
-                .lose_link(link, Loss::Request, &mut group.owner),
+                .link_down(link, LinkDownReason::Request, &mut group.owner),
         }
         group.review(input);
     }
@@ -153,7 +154,7 @@ pub fn check(input: &mut Input) {
 
 impl Group {
     fn start(input: &mut Input) -> Group {
-        let charter = Charter {
+        let config = GroupConfig {
             role: input.pick(&[Role::Server, Role::Client]),
             version: input.pick(&[Version::V2, Version::V1]),
             max_links: input.pick(&[2, 2, 2, 1]),
@@ -164,14 +165,14 @@ impl Group {
             direct: true,
             id: 0x100,
         };
-        let (own, peer) = (vec![OwnRmb::default(); RMBS], PeerRmb::default());
+        let (own, peer) = (vec![LocalRmbRow::default(); RMBS], PeerRmbRow::default());
         let mut group = Group {
-            control: Control::new(charter, link_end(0xa1), own, vec![peer; PEER_RMBS]),
+            control: Control::new(config, link_end(0xa1), own, vec![peer; PEER_RMBS]),
             owner: Owner::default(),
             phase: Phase::Confirming,
-            chore: None,
+            deferred_work: None,
             last_key: 0,
-            standings: [Standing::Gone; RMBS],
+            standings: [RkeyState::Gone; RMBS],
             is_retired: [false; RMBS],
             connections: vec![],
             heard: vec![],
@@ -181,7 +182,7 @@ impl Group {
         group.give_rmb(0);
         group.connect(LinkId::A, peer_key(input), input);
         let (control, owner) = (&mut group.control, &mut group.owner);
-        control.start(charter, link_end(0xc1), owner);
+        control.start(config, link_end(0xc1), owner);
         group.review(input);
         group
     }
@@ -199,13 +200,13 @@ impl Group {
                 self.make_key(rmb, link);
             }
         }
-        (self.standings[rmb], self.is_retired[rmb]) = (Standing::Pending, false);
+        (self.standings[rmb], self.is_retired[rmb]) = (RkeyState::Pending, false);
         let keys = self.owner.keys[rmb];
         self.control.add_rmb(rmb, keys, &mut self.owner);
     }
 
     fn add_rmb(&mut self, rmb: usize) {
-        if self.phase == Phase::Up && self.standings[rmb] == Standing::Gone {
+        if self.phase == Phase::Up && self.standings[rmb] == RkeyState::Gone {
             self.give_rmb(rmb);
         }
     }
@@ -215,12 +216,12 @@ impl Group {
         self.control.retire_rmb(rmb, &mut self.owner);
     }
 
-    /// A CLC message names an RMB of the peer's.
-    fn connect(&mut self, link: LinkId, key: RemoteKey, input: &mut Input) {
+    /// Adds a connection, whose CLC message names an RMB of the peer's.
+    fn connect(&mut self, link: LinkId, key: Rtoken, input: &mut Input) {
         if self.connections.is_empty() || self.control.is_up(link) {
             self.heard.extend(key.rkey.to_be_bytes());
             self.heard.extend(key.address.to_be_bytes());
-            let rmb = self.control.learn(link, key);
+            let rmb = self.control.add_rtoken(link, key);
             input.note_if(rmb.is_none(), "a full table of the peer's RMBs");
             self.connections.truncate(PEER_RMBS);
             self.connections.extend(rmb.map(|rmb| (rmb, link)));
@@ -228,31 +229,31 @@ impl Group {
     }
 
     fn complete(&mut self, link: LinkId) {
-        if let Some((receipt, rmb)) = self.owner.posted[link].pop_front() {
+        if let Some((tag, rmb)) = self.owner.posted[link].pop_front() {
             if let Some(rmb) = rmb {
                 self.owner.registered[rmb][link] = true;
             }
-            self.control.delivered(link, receipt, &mut self.owner);
+            self.control.delivered(link, tag, &mut self.owner);
         }
     }
 
     fn tick(&mut self, heard: bool, stuck: bool) {
-        let pulses = PerLink([Pulse { heard, stuck }; 3]);
-        self.control.tick(pulses, &mut self.owner);
+        let activity = PerLink([LinkActivity { heard, stuck }; 3]);
+        self.control.tick(activity, &mut self.owner);
     }
 
-    /// Begins a chore or ends one. Anything may happen between the two.
+    /// Begins or ends the deferred work. Anything may happen between the two.
     fn work(&mut self, input: &mut Input) {
-        let Some(chore) = self.chore.take() else {
-            self.chore = self.control.chore();
+        let Some(deferred_work) = self.deferred_work.take() else {
+            self.deferred_work = self.control.deferred_work();
             return;
         };
-        input.trace(format_args!("{chore:x?} ends"));
+        input.trace(format_args!("{deferred_work:x?} ends"));
         let works = !input.one_in(8);
         let end = works.then(|| link_end(input.pick(&[0xa2, 0xa1])));
         let buffer = &mut [0; 512];
-        match chore {
-            Chore::Close(link) => {
+        match deferred_work {
+            DeferredWork::Close(link) => {
                 assert!(!self.control.is_live(link), "a working link is closed");
                 self.owner.queue_pairs[link] = QueuePair::None;
                 self.owner.posted[link].clear();
@@ -261,24 +262,24 @@ impl Group {
                 }
                 self.control.closed(link, &mut self.owner);
             }
-            Chore::Reroute => {
-                self.control.rerouting();
+            DeferredWork::Reroute => {
+                self.control.begin_reroute();
                 self.reroute(input);
             }
-            Chore::Open { link, .. } => {
+            DeferredWork::Open { link, .. } => {
                 let place = &mut self.owner.queue_pairs[link];
                 assert_eq!(*place, QueuePair::None, "a queue pair leaks");
                 *place = QueuePair::Open;
                 for rmb in (0..RMBS).filter(|_| works) {
-                    if self.standings[rmb] != Standing::Gone {
+                    if self.standings[rmb] != RkeyState::Gone {
                         let key = self.make_key(rmb, link);
-                        self.control.set_key(rmb, link, key);
+                        self.control.set_rkey(rmb, link, key);
                     }
                 }
                 self.owner.may_send_long = true;
                 self.control.opened(end, buffer, &mut self.owner);
             }
-            Chore::Connect { link, theirs } => {
+            DeferredWork::Connect { link, theirs } => {
                 assert_eq!(self.owner.queue_pairs[link], QueuePair::Open);
                 assert!((1..=5).contains(&theirs.mtu));
                 if works {
@@ -287,31 +288,33 @@ impl Group {
                 self.owner.may_send_long = true;
                 self.control.connected(works, buffer, &mut self.owner);
             }
-            Chore::Scout { .. } => self.control.scouted(end.map(|it| it.port), &mut self.owner),
+            DeferredWork::FindAlternatePort { .. } => self
+                .control
+                .alternate_port_found(end.map(|it| it.port), &mut self.owner),
         }
         self.owner.may_send_long = false;
     }
 
     fn reroute(&mut self, input: &mut Input) {
         for (rmb, link) in &mut self.connections {
-            match self.control.way(*rmb, *link) {
-                Way::Use(new, key) => {
+            match self.control.tx_path(*rmb, *link) {
+                TxPath::Use(new, key) => {
                     assert!(self.control.is_up(new));
                     let given = [&key.rkey.to_be_bytes()[..], &key.address.to_be_bytes()].concat();
-                    let with_notices = self.control.charter().key_notices;
-                    // ADD LINK can tell of an RMB's old key, apart from its address.
+                    let with_notices = self.control.config().key_notices;
+                    // ADD LINK can give an RMB's old rkey without its address.
                     let given = if with_notices { &given[..4] } else { &given };
                     assert!(self.heard.windows(given.len()).any(|it| it == given));
                     input.note_if(new != *link, "a connection that moves");
                     *link = new;
                 }
-                Way::Wait => {}
-                Way::Lost => input.note("a peer's RMB that is lost"),
+                TxPath::Wait => {}
+                TxPath::Lost => input.note("a peer's RMB that is lost"),
             }
         }
     }
 
-    fn hear(&mut self, link: LinkId, bytes: &[u8], input: &mut Input) {
+    fn receive(&mut self, link: LinkId, bytes: &[u8], input: &mut Input) {
         let (head, tail) = bytes.split_first_chunk().unwrap();
         match Message::parse(head) {
             Some(message) => {
@@ -321,24 +324,27 @@ impl Group {
             None => input.note("bytes that are no message"),
         }
         if self.owner.queue_pairs[link] == QueuePair::Connected {
-            input.trace(format_args!("{link:?} hears {:x?}", Message::parse(head)));
+            input.trace(format_args!(
+                "{link:?} receives {:x?}",
+                Message::parse(head)
+            ));
             self.heard.extend(bytes);
             self.control.receive(link, head, tail, &mut self.owner);
         }
     }
 
-    fn hear_noise(&mut self, link: LinkId, input: &mut Input) {
+    fn receive_noise(&mut self, link: LinkId, input: &mut Input) {
         let mut bytes = input.array::<SIZE>().to_vec();
         let tail_len = input.below(80);
         bytes.extend(input.take(tail_len));
         if !input.one_in(4) {
             (bytes[0], bytes[1]) = (bytes[0] & 0x2f, SIZE as u8);
         }
-        self.hear(link, &bytes, input);
+        self.receive(link, &bytes, input);
     }
 
-    fn hear_message(&mut self, link: LinkId, message: Message, input: &mut Input) {
-        let version = self.control.charter().version;
+    fn receive_message(&mut self, link: LinkId, message: Message, input: &mut Input) {
+        let version = self.control.config().version;
         let mut bytes = message.encode(version).to_vec();
         if matches!(message.body, Body::AddLink(_)) && version == Version::V2 {
             let keys: Vec<_> = (0..input.below(6)).map(|_| new_key(input)).collect();
@@ -355,10 +361,10 @@ impl Group {
         if input.one_in(16) {
             input.damage(&mut bytes);
         }
-        self.hear(link, &bytes, input);
+        self.receive(link, &bytes, input);
     }
 
-    /// The peer answers the oldest of our messages, much as it should.
+    /// Has the peer answer the oldest of our messages, mostly correctly.
     fn answer(&mut self, input: &mut Input) {
         let Some((link, Message { mut body, reply })) = self.unanswered.pop_front() else {
             return;
@@ -372,17 +378,17 @@ impl Group {
             Body::ConfirmRkey(new) => new.refused = input.one_in(8),
             _ => {}
         }
-        self.hear_message(link, Message { reply: true, body }, input);
+        self.receive_message(link, Message { reply: true, body }, input);
     }
 
-    /// Often one that could be next, so that flows get far.
-    fn hear_request(&mut self, input: &mut Input) {
+    /// Receives a random request. It is often one that could come next, so that flows get far.
+    fn receive_request(&mut self, input: &mut Input) {
         let (via, about) = (input.pick(&LinkId::ALL), input.pick(&LinkId::ALL));
-        let (link, end) = (self.control.facts(about).number, input.pick(&[0xc2, 0xc1]));
-        let RemoteKey { rkey, address } = peer_key(input);
-        fn link_keys<const N: usize>(link: u8, input: &mut Input) -> List<LinkKey, N> {
-            let (mut keys, RemoteKey { rkey, address }) = (List::default(), peer_key(input));
-            keys.push(LinkKey {
+        let (link, end) = (self.control.attrs(about).number, input.pick(&[0xc2, 0xc1]));
+        let Rtoken { rkey, address } = peer_key(input);
+        fn link_keys<const N: usize>(link: u8, input: &mut Input) -> List<LinkRtoken, N> {
+            let (mut keys, Rtoken { rkey, address }) = (List::default(), peer_key(input));
+            keys.push(LinkRtoken {
                 link,
                 rkey,
                 address,
@@ -393,7 +399,7 @@ impl Group {
             0..=11 => Body::ConfirmLink(ConfirmLink {
                 port: link_end(end).port,
                 queue_pair: 1,
-                link: self.control.facts(via).number,
+                link: self.control.attrs(via).number,
                 uid: 1,
                 max_links: 2,
                 max_connections: 255,
@@ -404,7 +410,7 @@ impl Group {
                 link: link.wrapping_add(input.pick(&[1, 2, 0])),
                 rejected: false,
             }),
-            16..=18 => Body::AddLinkContinuation(AddLinkKeys {
+            16..=18 => Body::AddLinkContinuation(AddLinkContinuation {
                 link,
                 remaining: input.below(5) as u8,
                 keys: [new_key(input), new_key(input)],
@@ -422,7 +428,7 @@ impl Group {
                 others: link_keys(link, input),
                 refused: false,
             }),
-            27 => Body::ConfirmRkeyContinuation(MoreRkeys {
+            27 => Body::ConfirmRkeyContinuation(ConfirmRkeyContinuation {
                 remaining: 1,
                 keys: link_keys(link, input),
                 refused: false,
@@ -431,10 +437,10 @@ impl Group {
             _ => Body::TestLink([end; 16]),
         };
         let reply = input.one_in(16);
-        self.hear_message(via, Message { reply, body }, input);
+        self.receive_message(via, Message { reply, body }, input);
     }
 
-    /// What must hold after every step.
+    /// Asserts what must hold after every step.
     fn review(&mut self, input: &mut Input) {
         let (before, after) = (self.phase, self.control.phase());
         let requests = std::mem::take(&mut self.owner.requests);
@@ -451,7 +457,7 @@ impl Group {
             match (self.phase, event) {
                 (Phase::Confirming, Event::Up) => self.phase = Phase::Up,
                 (Phase::Confirming | Phase::Up, Event::Down(_)) => self.phase = Phase::Down,
-                (Phase::Up, Event::Announced { rmb }) => announced[rmb] = true,
+                (Phase::Up, Event::RkeyStateChanged { rmb }) => announced[rmb] = true,
                 unexpected => panic!("{unexpected:?}"),
             }
         }
@@ -468,7 +474,7 @@ impl Group {
     }
 
     fn review_sent(&mut self, link: LinkId, bytes: &[u8]) {
-        let is_v2 = self.control.charter().version == Version::V2;
+        let is_v2 = self.control.config().version == Version::V2;
         let stated = [bytes[1].into(), u16::from_be_bytes([bytes[1], bytes[2]])];
         assert_eq!(usize::from(stated[usize::from(is_v2)]), bytes.len());
         // A request in the other version's form is answered with its own type, which we can't read.
@@ -487,15 +493,15 @@ impl Group {
         let (control, mut numbers) = (&self.control, vec![]);
         for link in LinkId::ALL.into_iter().filter(|&it| control.is_up(it)) {
             assert_eq!(self.owner.queue_pairs[link], QueuePair::Connected);
-            let number = control.facts(link).number;
+            let number = control.attrs(link).number;
             assert!(!numbers.contains(&number), "two links share a number");
             numbers.push(number);
         }
-        let most = [1, 3][usize::from(control.charter().max_links > 1)];
+        let most = [1, 3][usize::from(control.config().max_links > 1)];
         assert!((1..=most).contains(&numbers.len()));
         assert!(control.is_up(control.least_loaded(|link| link as usize).unwrap()));
         if numbers.len() > 1 {
-            let is_v1 = control.charter().version == Version::V1;
+            let is_v1 = control.config().version == Version::V1;
             input.note(["two links in version 2", "two links in version 1"][usize::from(is_v1)]);
             let is_symmetric = control.symmetry() == Symmetry::Symmetric;
             input.note_if(is_symmetric, "a symmetric group");
@@ -503,10 +509,10 @@ impl Group {
     }
 
     fn review_rmb(&mut self, rmb: usize, is_announced: bool, input: &mut Input) {
-        use Standing::*;
-        let (before, after) = (self.standings[rmb], self.control.standing(rmb));
+        use RkeyState::*;
+        let (before, after) = (self.standings[rmb], self.control.rkey_state(rmb));
         match (before, after) {
-            // The first is announced by the handshake.
+            // The handshake announces the first RMB.
             (Pending, Usable) if is_announced || self.owner.keys[rmb].0.contains(&Some(1)) => {
                 input.note_if(is_announced, "an RMB that is announced");
             }
@@ -528,16 +534,22 @@ impl Group {
         }
     }
 
-    /// The peer stops answering. The handshake times a group that isn't up.
+    /// Runs the timers while the peer answers nothing. The handshake times a group that isn't up.
     fn outwait_peer(&mut self, input: &mut Input) {
         let (calm, sends_data) = (&mut Input::new(&[]), self.last_key % 2 == 0);
-        let is_tested = !sends_data && self.control.charter().test_link_ms.is_some();
+        let is_tested = !sends_data && self.control.config().test_link_ms.is_some();
         for _ in 0..LONG_ENOUGH_TICKS {
             let is_idle = (0..1000).any(|_| {
                 let busy = |&link: &LinkId| !self.owner.posted[link].is_empty();
                 match LinkId::ALL.into_iter().find(busy) {
                     Some(link) => self.complete(link),
-                    None if self.chore.or(self.control.chore()).is_some() => self.work(calm),
+                    None if self
+                        .deferred_work
+                        .or(self.control.deferred_work())
+                        .is_some() =>
+                    {
+                        self.work(calm)
+                    }
                     None => return true,
                 }
                 self.review(calm);
@@ -561,9 +573,9 @@ impl Group {
             true => false,
             false => self.owner.queue_pairs[link] != QueuePair::None,
         };
-        self.standings.contains(&Standing::Pending)
+        self.standings.contains(&RkeyState::Pending)
             || LinkId::ALL.into_iter().any(is_unsettled)
             || (self.connections.iter())
-                .any(|&(rmb, link)| self.control.way(rmb, link) == Way::Wait)
+                .any(|&(rmb, link)| self.control.tx_path(rmb, link) == TxPath::Wait)
     }
 }

@@ -9,9 +9,14 @@ mod end;
 mod extensions;
 mod input;
 mod llc;
+mod markers;
+mod pair;
+mod returns;
+mod socket;
 mod stream;
 #[path = "../support/mod.rs"]
 mod support;
+mod tcp;
 
 use input::Input;
 use std::collections::HashSet;
@@ -74,4 +79,14 @@ fn bundles_and_elastic_rings_stay_sound_whatever_the_peer_says() {
 #[test]
 fn honest_ends_carry_whole_streams() {
     holds(stream::check, stream::CASES);
+}
+
+#[test]
+fn honest_ends_return_whole_streams_to_tcp() {
+    holds(returns::check, returns::CASES);
+}
+
+#[test]
+fn a_return_stays_sound_whatever_the_peer_says() {
+    holds(markers::check, markers::CASES);
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Virtual time, what is to happen in it, and the run's only source of chance.
+//! Virtual time, its queue of events, and the run's only source of randomness.
 
 use crate::fabric::{Packet, PortId, QpId};
 use crate::support::Random;
@@ -15,26 +15,26 @@ pub type Side = usize;
 pub const CLIENT: Side = 0;
 pub const SERVER: Side = 1;
 
-pub enum Happening {
+pub enum SimEvent {
     Arrival(Packet),
     Retransmission(QpId),
     Registered(QpId),
     Drain(QpId),
     Tick(Side),
-    ChoreDone(Side),
+    DeferredWorkDone(Side),
     /// The client's program connects. Connections are numbered in the plan.
     Connect(usize),
     Clc(Side, usize, Vec<u8>),
     Program(Side, usize),
-    /// The host hears that the port has gone, or come.
-    PortNews(PortId, bool),
+    /// The host is told that the port has gone, or has come back.
+    PortEvent(PortId, bool),
     Fault,
     Repair(PortId),
 }
 
 pub struct Clock {
     pub now: Micros,
-    agenda: BTreeMap<(Micros, u64), Happening>,
+    agenda: BTreeMap<(Micros, u64), SimEvent>,
     entries: u64,
     random: Random,
     pub traces: bool,
@@ -62,14 +62,13 @@ impl Clock {
         }
     }
 
-    pub fn after(&mut self, delay: Micros, happening: Happening) {
+    pub fn after(&mut self, delay: Micros, event: SimEvent) {
         self.entries += 1;
-        self.agenda
-            .insert((self.now + delay, self.entries), happening);
+        self.agenda.insert((self.now + delay, self.entries), event);
     }
 
-    /// Moves on to the next happening, unless that is after `limit`.
-    pub fn advance(&mut self, limit: Micros) -> Option<Happening> {
+    /// Moves on to the next event, unless that is after `limit`.
+    pub fn advance(&mut self, limit: Micros) -> Option<SimEvent> {
         let next = self.agenda.first_entry().filter(|it| it.key().0 <= limit)?;
         self.now = next.key().0;
         Some(next.remove())
@@ -87,7 +86,7 @@ impl Clock {
         choices[self.random.below(choices.len())]
     }
 
-    /// Up to `usual`, and now and then up to `worst`.
+    /// Returns a delay of up to `usual`, and now and then of up to `worst`.
     pub fn delay(&mut self, usual: Micros, worst: Micros) -> Micros {
         let bound = if self.one_in(16) { worst } else { usual };
         1 + self.below(bound)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the runs have really done, so that a simulator that has gone tame fails.
+//! Counts the cases that the runs have reached, so that a simulator that no longer reaches one
+//! fails.
 
 use crate::clock::{Side, CLIENT, SERVER};
 use crate::fabric::QpId;
@@ -16,7 +17,7 @@ pub enum Kind {
     DeleteGroup,
     RequestLink,
     ConfirmRkey,
-    MoreRkeys,
+    ConfirmRkeyContinuation,
     DeleteRkey,
     TestLink,
 }
@@ -32,7 +33,7 @@ impl Kind {
             Body::DeleteLink(_) => Kind::DeleteLink,
             Body::RequestAddLink(_) => Kind::RequestLink,
             Body::ConfirmRkey(_) => Kind::ConfirmRkey,
-            Body::ConfirmRkeyContinuation(_) => Kind::MoreRkeys,
+            Body::ConfirmRkeyContinuation(_) => Kind::ConfirmRkeyContinuation,
             Body::DeleteRkey(_) => Kind::DeleteRkey,
             Body::TestLink(_) => Kind::TestLink,
         }
@@ -40,7 +41,7 @@ impl Kind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Sight {
+pub enum Case {
     Request(Side, Kind),
     Reply(Side, Kind),
     /// The client's request and the server's were on their way at once.
@@ -61,14 +62,14 @@ const OTHERS: &[&str] = &[
     "an ADD LINK CONTINUATION with over 100 keys to go",
     "a rejected ADD LINK",
     "a link replaced by a better one",
-    "a chore that failed",
-    "a chore that was overtaken",
+    "deferred work that failed",
+    "deferred work that was overtaken",
     "a completion reported on closing",
     "a write that landed after its sender had stopped",
     "a failover",
     "a failover of a closed connection",
     "bytes written again",
-    "bytes in doubt that the peer had read",
+    "unacknowledged bytes that the peer had read",
     "bytes carried in a bundle",
     "bytes carried after a failover",
     "an urgent byte",
@@ -95,20 +96,20 @@ const OTHERS: &[&str] = &[
 
 #[derive(Default)]
 pub struct Coverage {
-    pub counts: BTreeMap<Sight, u64>,
-    /// The requests that each end has sent and the other has yet to hear.
-    unheard: [Vec<(QpId, Kind)>; 2],
-    /// The LLC messages other than TEST LINK.
-    pub chatter: u64,
+    pub counts: BTreeMap<Case, u64>,
+    /// The requests that each end has sent and the other has yet to receive.
+    in_flight: [Vec<(QpId, Kind)>; 2],
+    /// The number of LLC messages other than TEST LINK.
+    pub llc_messages: u64,
 }
 
 impl Coverage {
-    fn count(&mut self, sight: Sight) {
-        *self.counts.entry(sight).or_default() += 1;
+    fn count(&mut self, case: Case) {
+        *self.counts.entry(case).or_default() += 1;
     }
 
     pub fn note(&mut self, what: &'static str) {
-        self.count(Sight::Other(what));
+        self.count(Case::Other(what));
     }
 
     pub fn note_if(&mut self, happened: bool, what: &'static str) {
@@ -119,43 +120,43 @@ impl Coverage {
 
     pub fn sent(&mut self, side: Side, on: QpId, message: &Message) {
         let kind = Kind::of(side, message);
-        self.chatter += u64::from(kind != Kind::TestLink);
+        self.llc_messages += u64::from(kind != Kind::TestLink);
         if message.reply {
-            return self.count(Sight::Reply(side, kind));
+            return self.count(Case::Reply(side, kind));
         }
-        self.count(Sight::Request(side, kind));
-        self.unheard[side].push((on, kind));
-        if let Some(&(_, other)) = self.unheard[1 - side].last() {
+        self.count(Case::Request(side, kind));
+        self.in_flight[side].push((on, kind));
+        if let Some(&(_, other)) = self.in_flight[1 - side].last() {
             let (client, server) = if side == CLIENT {
                 (kind, other)
             } else {
                 (other, kind)
             };
-            self.count(Sight::Collision(client, server));
+            self.count(Case::Collision(client, server));
         }
     }
 
     pub fn heard(&mut self, sender: Side, from: QpId, message: &Message) {
-        let unheard = &mut self.unheard[sender];
-        let oldest = unheard.iter().position(|&(on, _)| on == from);
+        let in_flight = &mut self.in_flight[sender];
+        let oldest = in_flight.iter().position(|&(on, _)| on == from);
         if let Some(oldest) = oldest.filter(|_| !message.reply) {
-            unheard.remove(oldest);
+            in_flight.remove(oldest);
         }
     }
 
     pub fn closed(&mut self, side: Side, queue_pair: QpId) {
-        self.unheard[side].retain(|&(on, _)| on != queue_pair);
+        self.in_flight[side].retain(|&(on, _)| on != queue_pair);
     }
 
     pub fn add(&mut self, run: Coverage) {
-        for (sight, count) in run.counts {
-            *self.counts.entry(sight).or_default() += count;
+        for (case, count) in run.counts {
+            *self.counts.entry(case).or_default() += count;
         }
     }
 
-    pub fn missing(&self) -> Vec<Sight> {
+    pub fn missing(&self) -> Vec<Case> {
         use Kind::*;
-        let mut wanted: Vec<_> = OTHERS.iter().copied().map(Sight::Other).collect();
+        let mut wanted: Vec<_> = OTHERS.iter().copied().map(Case::Other).collect();
         for kind in [
             ConfirmLink,
             AddLink,
@@ -165,17 +166,17 @@ impl Coverage {
             DeleteRkey,
             TestLink,
         ] {
-            wanted.extend([Sight::Request(SERVER, kind), Sight::Reply(CLIENT, kind)]);
+            wanted.extend([Case::Request(SERVER, kind), Case::Reply(CLIENT, kind)]);
         }
         for kind in [RequestLink, ConfirmRkey, DeleteRkey, TestLink] {
-            wanted.extend([Sight::Request(CLIENT, kind), Sight::Reply(SERVER, kind)]);
+            wanted.extend([Case::Request(CLIENT, kind), Case::Reply(SERVER, kind)]);
         }
-        wanted.extend([CLIENT, SERVER].map(|side| Sight::Request(side, DeleteGroup)));
+        wanted.extend([CLIENT, SERVER].map(|side| Case::Request(side, DeleteGroup)));
         for client in [RequestLink, DeleteLink, ConfirmRkey, DeleteRkey] {
             let servers = [AddLink, DeleteLink, ConfirmRkey, DeleteRkey];
-            wanted.extend(servers.map(|server| Sight::Collision(client, server)));
+            wanted.extend(servers.map(|server| Case::Collision(client, server)));
         }
-        wanted.retain(|sight| !self.counts.contains_key(sight));
+        wanted.retain(|case| !self.counts.contains_key(case));
         wanted
     }
 }

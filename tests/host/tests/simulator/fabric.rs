@@ -5,11 +5,11 @@
 //! Requests are carried out in order and once, and sent again until they are acknowledged. A packet
 //! that has left still arrives after its sender has stopped.
 
-use crate::clock::{Clock, Happening, Micros, Side, MS};
+use crate::clock::{Clock, Micros, Side, SimEvent, MS};
 use crate::plan::Plan;
 use smc_protocol::cdc::Delivery;
 use smc_protocol::clc::Port;
-use smc_protocol::llc::{LinkEnd, Pulse, Receipt, RemoteKey, WINDOW};
+use smc_protocol::llc::{LinkActivity, LinkEnd, Rtoken, SendTag, WINDOW};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
@@ -39,20 +39,21 @@ impl PortId {
 pub enum Health {
     #[default]
     Sound,
-    /// Its host is told.
+    /// The port is down, and its host is told.
     Down,
     Dropping,
-    /// It drops only what comes in.
-    Deaf,
-    /// What it sends and receives takes this much longer.
+    /// The port drops only the packets that come in.
+    DropsIncoming,
+    /// The packets that the port sends and receives take this much longer.
     Slow(Micros),
 }
 
 #[derive(Clone)]
 pub struct Write {
-    pub key: RemoteKey,
+    pub key: Rtoken,
     pub bytes: Rc<[u8]>,
-    /// Not on the wire: lets the receiver see a write to the wrong RMB.
+    /// The writing connection. It isn't on the real wire, and lets the receiver detect a write to
+    /// the wrong RMB.
     pub connection: usize,
 }
 
@@ -65,7 +66,7 @@ pub enum Work {
 
 #[derive(Clone, Copy)]
 pub enum Tag {
-    Control(Receipt),
+    Control(SendTag),
     Stream(usize, Delivery),
     Unsignalled,
 }
@@ -80,13 +81,13 @@ pub struct Packet {
     from: QpId,
     to: QpId,
     psn: u32,
-    /// `None` acknowledges all before `psn`.
+    /// The request, or `None` for an acknowledgement of all before `psn`.
     work: Option<Work>,
 }
 
 struct Request {
     psn: u32,
-    /// It can't complete before this.
+    /// The request can't complete before this time.
     ready_at: Micros,
     work: Work,
     tag: Tag,
@@ -99,20 +100,21 @@ pub struct QueuePair {
     /// The RMB that each registered key opens.
     pub keys: BTreeMap<u32, usize>,
     pub completions: VecDeque<Completion>,
-    /// When the last packet that it has sent arrives.
+    /// The time at which the last packet that this queue pair has sent arrives.
     pub last_arrival: Micros,
-    /// Keys differ on one link, but two links use the same numbers for different RMBs.
+    /// The last rkey given out. Rkeys are unique on one link, but two links use the same numbers
+    /// for different RMBs.
     last_key: u32,
     next_psn: u32,
     expected_psn: u32,
     acknowledged_psn: u32,
     requests: VecDeque<Request>,
-    /// Posted for the group, and not yet reported.
+    /// How many of the group's work requests are posted and not yet reported.
     control_requests: usize,
-    /// Timeouts since the last progress, while the timer runs.
+    /// The number of timeouts since the last progress, while the timer runs.
     timeouts: Option<u32>,
     drain_is_due: bool,
-    pulse: Pulse,
+    activity: LinkActivity,
 }
 
 impl QueuePair {
@@ -121,11 +123,11 @@ impl QueuePair {
         self.last_key
     }
 
-    pub fn take_pulse(&mut self) -> Pulse {
+    pub fn take_activity(&mut self) -> LinkActivity {
         let stuck = !self.requests.is_empty();
         std::mem::replace(
-            &mut self.pulse,
-            Pulse {
+            &mut self.activity,
+            LinkActivity {
                 heard: false,
                 stuck,
             },
@@ -139,7 +141,7 @@ impl QueuePair {
     pub fn next_completion(&mut self) -> Option<Completion> {
         let completion = self.completions.pop_front()?;
         match completion {
-            Completion::Received(_) => self.pulse.heard = true,
+            Completion::Received(_) => self.activity.heard = true,
             Completion::Done(Tag::Control(_)) => self.control_requests -= 1,
             _ => {}
         }
@@ -170,7 +172,7 @@ impl Fabric {
         self.health[port.side][port.index] = health;
     }
 
-    /// The ports that a host would use.
+    /// Returns the ports that a host would use.
     pub fn active_ports(&self, side: Side) -> impl Iterator<Item = PortId> + '_ {
         let ports = (0..self.plan.ports[side]).map(move |index| PortId { side, index });
         ports.filter(|&port| self.health(port) != Health::Down)
@@ -193,7 +195,7 @@ impl Fabric {
             control_requests: 0,
             timeouts: None,
             drain_is_due: false,
-            pulse: Pulse::default(),
+            activity: LinkActivity::default(),
         });
         let (port, queue_pair, mtu) = (port.address(), id as u32 + 1, clock.pick(&[3, 5]));
         (
@@ -224,7 +226,7 @@ impl Fabric {
         ours.expected_psn = theirs.psn;
     }
 
-    /// What has completed stays to be reported.
+    /// Stops a queue pair. Its completions remain to be reported.
     pub fn stop(&mut self, id: QpId) {
         self.queue_pairs[id].running = false;
         self.queue_pairs[id].requests.clear();
@@ -266,12 +268,12 @@ impl Fabric {
         });
         if is_local {
             pair.last_arrival = pair.last_arrival.max(ready_at);
-            return clock.after(duration, Happening::Registered(id));
+            return clock.after(duration, SimEvent::Registered(id));
         }
         pair.next_psn += 1;
         if pair.timeouts.is_none() {
             pair.timeouts = Some(0);
-            clock.after(RETRANSMIT_AFTER, Happening::Retransmission(id));
+            clock.after(RETRANSMIT_AFTER, SimEvent::Retransmission(id));
         }
         self.emit(id, psn, Some(work), clock);
     }
@@ -282,7 +284,7 @@ impl Fabric {
         let detour = match (self.health(here), self.health(there)) {
             _ if !self.plan.switched && here.index != there.index => return,
             (Health::Down | Health::Dropping, _) => return,
-            (_, Health::Down | Health::Dropping | Health::Deaf) => return,
+            (_, Health::Down | Health::Dropping | Health::DropsIncoming) => return,
             (Health::Slow(detour), _) | (_, Health::Slow(detour)) => detour,
             _ => 0,
         };
@@ -295,7 +297,7 @@ impl Fabric {
             psn,
             work,
         };
-        clock.after(pair.last_arrival - clock.now, Happening::Arrival(packet));
+        clock.after(pair.last_arrival - clock.now, SimEvent::Arrival(packet));
     }
 
     /// Returns a write that is to land, with the queue pair that has taken it.
@@ -330,7 +332,8 @@ impl Fabric {
         None
     }
 
-    /// A key opens its RMB as late as an adapter may: when the request completes.
+    /// Completes the requests that are done. An rkey becomes valid as late as an adapter may make
+    /// it: when its registration completes.
     pub fn retire_requests(&mut self, id: QpId, clock: &mut Clock) {
         loop {
             let pair = &mut self.queue_pairs[id];
@@ -346,7 +349,7 @@ impl Fabric {
                 _ => return,
             }
             pair.timeouts = pair.timeouts.map(|_| 0);
-            pair.pulse.stuck = false;
+            pair.activity.stuck = false;
             match pair.requests.pop_front().unwrap().tag {
                 Tag::Unsignalled => {}
                 tag => self.complete(id, Completion::Done(tag), clock),
@@ -363,7 +366,7 @@ impl Fabric {
             return self.fail(id, clock);
         }
         pair.timeouts = Some(timeouts + 1);
-        clock.after(RETRANSMIT_AFTER, Happening::Retransmission(id));
+        clock.after(RETRANSMIT_AFTER, SimEvent::Retransmission(id));
         if timeouts == 0 {
             return;
         }
@@ -384,7 +387,7 @@ impl Fabric {
         pair.completions.push_back(completion);
         if !std::mem::replace(&mut pair.drain_is_due, true) {
             let delay = clock.delay(50, self.plan.slowest_drain);
-            clock.after(delay, Happening::Drain(id));
+            clock.after(delay, SimEvent::Drain(id));
         }
     }
 

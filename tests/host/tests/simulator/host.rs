@@ -2,47 +2,49 @@
 
 //! One end: the owner of a link group, as the module is in the kernel.
 
-mod chores;
+mod deferred_work;
+mod driver;
 mod handshake;
 mod rings;
 mod rmbs;
 mod stream;
 mod streams;
-mod wiring;
 
 pub use self::handshake::TEST_LINK_MS;
 
+use self::driver::SimDriver;
 use self::handshake::Handshake;
 use self::rmbs::Rmb;
 use self::stream::Stream;
-use self::wiring::Wiring;
-use crate::clock::{trace, Happening, Micros, Side, MS};
+use crate::clock::{trace, Micros, Side, SimEvent, MS};
 use crate::fabric::{Completion, PortId, QpId, Tag};
 use crate::world::Env;
 use smc_protocol::cdc::Bundle;
 use smc_protocol::clc::Options;
-use smc_protocol::llc::{self, Chore, Event, LinkId, Message, OwnRmb, PeerRmb, PerLink};
-use smc_protocol::llc::{Loss, Phase, Pulse, Symmetry, SIZE, TICK_MS};
+use smc_protocol::llc::{
+    self, DeferredWork, Event, LinkId, LocalRmbRow, Message, PeerRmbRow, PerLink,
+};
+use smc_protocol::llc::{LinkActivity, LinkDownReason, Phase, Symmetry, SIZE, TICK_MS};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub type Control = llc::Control<Vec<OwnRmb>, Vec<PeerRmb>>;
+pub type Control = llc::Control<Vec<LocalRmbRow>, Vec<PeerRmbRow>>;
 
 #[derive(Default)]
 pub struct Host {
     side: Side,
-    /// `None` until the first contact.
+    /// The group, which is `None` until the first contact.
     pub control: Option<Control>,
     pub links: PerLink<Option<QpId>>,
     pub ended_at: Option<Micros>,
     pub has_had_two_links: bool,
     ever_up: BTreeSet<QpId>,
-    /// The connection that made the group.
-    founder: Option<usize>,
+    /// The connection that created the group.
+    first_contact: Option<usize>,
     options: Options,
     events: Vec<Event>,
-    chore: Option<Chore>,
-    /// So many chores in a row have failed by chance.
-    mishaps: u32,
+    deferred_work: Option<DeferredWork>,
+    /// How many items of deferred work in a row have failed by chance.
+    work_failures: u32,
     rmbs: Vec<Option<Rmb>>,
     handshakes: BTreeMap<usize, Handshake>,
     streams: BTreeMap<usize, Stream>,
@@ -66,7 +68,7 @@ impl Host {
             .is_some_and(|it| it.phase() == Phase::Up)
     }
 
-    /// The connections that have yet to end.
+    /// Returns the connections that have yet to end.
     pub fn connections(&self) -> Vec<usize> {
         self.handshakes
             .keys()
@@ -81,7 +83,7 @@ impl Host {
             .find(|&link| self.links[link] == Some(queue_pair))
     }
 
-    /// How often a link has come up, or one that was up has been closed.
+    /// Returns how often a link has come up, or one that was up has been closed.
     fn changes(&self) -> usize {
         let closed = self
             .ever_up
@@ -91,7 +93,7 @@ impl Host {
     }
 
     /// Gives the group an input.
-    fn drive(&mut self, env: &mut Env, input: impl FnOnce(&mut Control, &mut Wiring<'_>)) {
+    fn drive(&mut self, env: &mut Env, input: impl FnOnce(&mut Control, &mut SimDriver<'_>)) {
         let Host {
             side,
             control,
@@ -103,7 +105,7 @@ impl Host {
         let Some(control) = control else { return };
         input(
             control,
-            &mut Wiring {
+            &mut SimDriver {
                 side: *side,
                 env,
                 links,
@@ -127,46 +129,46 @@ impl Host {
             }
             self.continue_handshakes(env);
         }
-        self.begin_chore(env);
+        self.begin_deferred_work(env);
     }
 
     fn end_group(&mut self, env: &mut Env) {
-        self.drive(env, |control, wiring| control.close(wiring));
+        self.drive(env, |control, driver| control.close(driver));
         self.ended_at.get_or_insert(env.clock.now);
         for queue_pair in std::mem::take(&mut self.links).0.into_iter().flatten() {
             env.fabric.stop(queue_pair);
         }
         for (_, mut stream) in std::mem::take(&mut self.streams) {
-            let is_cut = stream.sever();
+            let is_cut = stream.transport_lost();
             env.seen.note_if(is_cut, "a stream cut by the group's end");
         }
     }
 
     pub fn tick(&mut self, env: &mut Env) {
         let delay = Micros::from(TICK_MS) * MS + env.clock.below(20 * MS);
-        env.clock.after(delay, Happening::Tick(self.side));
-        let mut take_pulse = |id: QpId| env.fabric.queue_pairs[id].take_pulse();
-        let pulses = PerLink(
+        env.clock.after(delay, SimEvent::Tick(self.side));
+        let mut take_activity = |id: QpId| env.fabric.queue_pairs[id].take_activity();
+        let activity = PerLink(
             self.links
                 .0
-                .map(|it| it.map_or(Pulse::default(), &mut take_pulse)),
+                .map(|it| it.map_or(LinkActivity::default(), &mut take_activity)),
         );
-        self.drive(env, |control, wiring| control.tick(pulses, wiring));
+        self.drive(env, |control, driver| control.tick(activity, driver));
         self.continue_handshakes(env);
         self.review_rings(env);
         self.retire_rmbs(env);
     }
 
-    pub fn hear_of_port(&mut self, port: PortId, is_back: bool, env: &mut Env) {
+    pub fn on_port_event(&mut self, port: PortId, is_back: bool, env: &mut Env) {
         for link in LinkId::ALL {
             let is_there = |id: QpId| env.fabric.queue_pairs[id].port == port;
             if !is_back && self.links[link].is_some_and(is_there) {
-                self.drive(env, |control, wiring| {
-                    control.lose_link(link, Loss::Port, wiring)
+                self.drive(env, |control, driver| {
+                    control.link_down(link, LinkDownReason::Port, driver)
                 });
             }
         }
-        self.drive(env, |control, wiring| control.ports_changed(wiring));
+        self.drive(env, |control, driver| control.ports_changed(driver));
     }
 
     /// Reports what a queue pair has completed.
@@ -177,10 +179,8 @@ impl Host {
         while let Some(completion) = env.fabric.queue_pairs[queue_pair].next_completion() {
             match completion {
                 Completion::Received(bytes) => self.receive(link, &bytes, env),
-                Completion::Done(Tag::Control(receipt)) => {
-                    self.drive(env, |control, wiring| {
-                        control.delivered(link, receipt, wiring)
-                    });
+                Completion::Done(Tag::Control(tag)) => {
+                    self.drive(env, |control, driver| control.delivered(link, tag, driver));
                 }
                 Completion::Done(Tag::Stream(connection, delivery)) => {
                     self.stream_delivered(connection, delivery, env);
@@ -188,8 +188,8 @@ impl Host {
                 Completion::Done(Tag::Unsignalled) => unreachable!(),
                 Completion::Failed => {
                     trace!(env.clock, "{} {link:?} has failed", self.side);
-                    self.drive(env, |control, wiring| {
-                        control.lose_link(link, Loss::Request, wiring)
+                    self.drive(env, |control, driver| {
+                        control.link_down(link, LinkDownReason::Request, driver)
                     });
                 }
             }
@@ -204,16 +204,16 @@ impl Host {
         let message = Message::parse(head).unwrap();
         trace!(
             env.clock,
-            "{} {link:?} hears {}",
+            "{} {link:?} receives {}",
             self.side,
-            wiring::describe(&message)
+            driver::describe(&message)
         );
         let from = env.fabric.queue_pairs[self.links[link].unwrap()]
             .peer
             .unwrap();
         env.seen.heard(1 - self.side, from, &message);
-        self.drive(env, |control, wiring| {
-            control.receive(link, head, tail, wiring)
+        self.drive(env, |control, driver| {
+            control.receive(link, head, tail, driver)
         });
     }
 }

@@ -19,7 +19,7 @@ use coverage::Coverage;
 use std::ops::Range;
 use world::World;
 
-/// Enough for every case that [`Coverage`] asks for.
+/// These seeds are enough to reach every case that [`Coverage`] asks for.
 const USUAL_SEEDS: Range<u64> = 0..2500;
 const MOST_FAILURES: usize = 20;
 
@@ -52,8 +52,8 @@ fn streams_stay_whole_while_a_link_survives() {
         }
     }
     assert_eq!(failed, [], "these seeds have failed");
-    for (sight, count) in &seen.counts {
-        println!("{count:10} {sight:?}");
+    for (case, count) in &seen.counts {
+        println!("{count:10} {case:?}");
     }
     if count >= USUAL_SEEDS.count() {
         assert_eq!(seen.missing(), [], "these cases never came up");

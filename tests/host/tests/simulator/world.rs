@@ -2,22 +2,22 @@
 
 //! One run: two hosts and their fabric, and what must hold when it ends.
 
-use crate::clock::{trace, Clock, Happening, Micros, CLIENT, MS, SECOND, SERVER};
+use crate::clock::{trace, Clock, Micros, SimEvent, CLIENT, MS, SECOND, SERVER};
 use crate::coverage::Coverage;
 use crate::fabric::Fabric;
-use crate::faults::{Fuse, LONGEST_FAULT};
+use crate::faults::{FaultTrigger, LONGEST_FAULT};
 use crate::host::{Host, TEST_LINK_MS};
-use crate::plan::{Plan, Script, Weather, BUSY_TIME};
+use crate::plan::{FaultPolicy, Plan, Script, BUSY_TIME};
 use smc_protocol::llc::{LinkId, Symmetry};
 use std::rc::Rc;
 
-/// An idle link is tested, and then two links are given up one after the other.
-const LONGEST_DYING: Micros = TEST_LINK_MS as Micros * MS + 15 * SECOND;
-/// By now the programs have ended, the cache is empty, and every retry has been made.
+/// The time in which an idle link is tested, and then two links are taken down one after the other.
+const LONGEST_TEARDOWN: Micros = TEST_LINK_MS as Micros * MS + 15 * SECOND;
+/// By this time the programs have ended, the cache is empty, and every retry has been made.
 const SETTLED_AT: Micros = BUSY_TIME + LONGEST_FAULT + 180 * SECOND;
 const QUIET_TIME: Micros = 50 * SECOND;
-/// Many times what the busiest run needs.
-const MOST_HAPPENINGS: u64 = 5_000_000;
+/// This limit is many times what the busiest run needs.
+const MOST_EVENTS: u64 = 5_000_000;
 
 /// All that is outside the hosts.
 pub struct Env {
@@ -33,12 +33,12 @@ pub struct Env {
 pub struct World {
     pub env: Env,
     pub hosts: [Host; 2],
-    pub fuse: Option<Fuse>,
-    /// When each port is over its last fault.
-    pub rested_at: [[Micros; 2]; 2],
-    pub has_struck: bool,
-    pub is_doomed: bool,
-    happenings: u64,
+    pub fault_trigger: Option<FaultTrigger>,
+    /// The time at which each port has recovered from its last fault.
+    pub recovered_at: [[Micros; 2]; 2],
+    pub has_had_fault: bool,
+    pub all_ports_failed: bool,
+    event_count: u64,
 }
 
 impl World {
@@ -48,19 +48,19 @@ impl World {
         trace!(clock, "{plan:?}");
         let mut scripts = vec![];
         for (start, script) in plan.scripts(&mut clock) {
-            clock.after(start, Happening::Connect(scripts.len()));
+            clock.after(start, SimEvent::Connect(scripts.len()));
             scripts.push(script);
         }
-        for happening in [
-            Happening::Tick(CLIENT),
-            Happening::Tick(SERVER),
-            Happening::Fault,
+        for event in [
+            SimEvent::Tick(CLIENT),
+            SimEvent::Tick(SERVER),
+            SimEvent::Fault,
         ] {
             let delay = clock.delay(SECOND, MS);
-            clock.after(delay, happening);
+            clock.after(delay, event);
         }
         let (fabric, seen) = (Fabric::new(plan.clone()), Coverage::default());
-        let may_end = plan.weather == Weather::Reckless;
+        let may_end = plan.fault_policy == FaultPolicy::Unrestricted;
         World {
             env: Env {
                 plan,
@@ -71,20 +71,20 @@ impl World {
                 may_end,
             },
             hosts: [CLIENT, SERVER].map(Host::new),
-            fuse: None,
-            rested_at: Default::default(),
-            has_struck: false,
-            is_doomed: false,
-            happenings: 0,
+            fault_trigger: None,
+            recovered_at: Default::default(),
+            has_had_fault: false,
+            all_ports_failed: false,
+            event_count: 0,
         }
     }
 
     pub fn run(mut self) -> Coverage {
-        let weather = self.env.plan.weather;
-        if let Weather::Fatal(time) = weather {
+        let fault_policy = self.env.plan.fault_policy;
+        if let FaultPolicy::Fatal(time) = fault_policy {
             self.run_until(time);
-            self.doom();
-            self.run_until(time + LONGEST_DYING);
+            self.fail_all_ports();
+            self.run_until(time + LONGEST_TEARDOWN);
             self.check_ended();
             return self.env.seen;
         }
@@ -98,43 +98,45 @@ impl World {
     }
 
     fn run_until(&mut self, limit: Micros) {
-        while let Some(happening) = self.env.clock.advance(limit) {
-            self.happen(happening);
+        while let Some(event) = self.env.clock.advance(limit) {
+            self.dispatch(event);
             for host in &mut self.hosts {
                 host.follow_up(&mut self.env);
                 let is_allowed = self.env.may_end || host.ended_at.is_none();
                 assert!(is_allowed, "the group ends with a link to spare");
             }
-            self.happenings += 1;
-            assert!(self.happenings < MOST_HAPPENINGS, "endless activity");
+            self.event_count += 1;
+            assert!(self.event_count < MOST_EVENTS, "endless activity");
         }
     }
 
-    fn happen(&mut self, happening: Happening) {
+    fn dispatch(&mut self, event: SimEvent) {
         let World { env, hosts, .. } = self;
-        match happening {
-            Happening::Arrival(packet) => {
+        match event {
+            SimEvent::Arrival(packet) => {
                 if let Some((id, write)) = env.fabric.arrive(packet, &mut env.clock) {
                     hosts[env.fabric.queue_pairs[id].port.side].land(id, &write, env);
                 }
-                self.burn_fuse();
+                self.check_fault_trigger();
             }
-            Happening::Retransmission(id) => env.fabric.retransmit(id, &mut env.clock),
-            Happening::Registered(id) => env.fabric.retire_requests(id, &mut env.clock),
-            Happening::Drain(id) => {
+            SimEvent::Retransmission(id) => env.fabric.retransmit(id, &mut env.clock),
+            SimEvent::Registered(id) => env.fabric.retire_requests(id, &mut env.clock),
+            SimEvent::Drain(id) => {
                 env.fabric.begin_drain(id);
                 hosts[env.fabric.queue_pairs[id].port.side].drain(id, env);
             }
-            Happening::Tick(side) => hosts[side].tick(env),
-            Happening::ChoreDone(side) => hosts[side].finish_chore(env),
-            Happening::Connect(connection) => hosts[CLIENT].connect(connection, env),
-            Happening::Clc(side, connection, bytes) => {
+            SimEvent::Tick(side) => hosts[side].tick(env),
+            SimEvent::DeferredWorkDone(side) => hosts[side].finish_deferred_work(env),
+            SimEvent::Connect(connection) => hosts[CLIENT].connect(connection, env),
+            SimEvent::Clc(side, connection, bytes) => {
                 hosts[side].receive_clc(connection, &bytes, env)
             }
-            Happening::Program(side, connection) => hosts[side].run_program(connection, env),
-            Happening::PortNews(port, is_back) => hosts[port.side].hear_of_port(port, is_back, env),
-            Happening::Fault => self.light_fuse(),
-            Happening::Repair(port) => self.repair(port),
+            SimEvent::Program(side, connection) => hosts[side].run_program(connection, env),
+            SimEvent::PortEvent(port, is_back) => {
+                hosts[port.side].on_port_event(port, is_back, env)
+            }
+            SimEvent::Fault => self.arm_fault_trigger(),
+            SimEvent::Repair(port) => self.repair(port),
         }
     }
 
@@ -145,7 +147,7 @@ impl World {
         let times = times.expect("a group outlives its last link");
         if let [client, server] = times[..] {
             assert!(
-                client.abs_diff(server) <= LONGEST_DYING,
+                client.abs_diff(server) <= LONGEST_TEARDOWN,
                 "one end is slow to notice"
             );
             self.env.seen.note("a group that lost its last link");
@@ -153,17 +155,22 @@ impl World {
     }
 
     fn check_settled(&mut self) {
-        let chatter = self.env.seen.chatter;
+        let llc_messages = self.env.seen.llc_messages;
         self.run_until(SETTLED_AT + QUIET_TIME);
-        assert_eq!(self.env.seen.chatter, chatter, "endless chatter");
+        assert_eq!(
+            self.env.seen.llc_messages, llc_messages,
+            "endless LLC messages"
+        );
         let plan = &self.env.plan;
         let expected = match plan.ports {
             _ if plan.max_links == 1 => [Symmetry::Single; 2],
             [2, 2] => [Symmetry::Symmetric; 2],
             // A fault in the first attempt looks just like a missing cable.
-            _ if !self.hosts[SERVER].has_had_two_links && self.has_struck => [Symmetry::Single; 2],
-            [1, 2] if plan.switched => [Symmetry::OnePortHere, Symmetry::OnePortThere],
-            [2, 1] if plan.switched => [Symmetry::OnePortThere, Symmetry::OnePortHere],
+            _ if !self.hosts[SERVER].has_had_two_links && self.has_had_fault => {
+                [Symmetry::Single; 2]
+            }
+            [1, 2] if plan.switched => [Symmetry::AsymmetricLocal, Symmetry::AsymmetricPeer],
+            [2, 1] if plan.switched => [Symmetry::AsymmetricPeer, Symmetry::AsymmetricLocal],
             _ => [Symmetry::Single; 2],
         };
         for (host, expected) in self.hosts.iter_mut().zip(expected) {

@@ -26,7 +26,7 @@ pub const HARDWARE: IsmId = IsmId {
     gid: *b"IJKLMNOP\0\0\0\0\0\0\0\0",
 };
 
-/// Bytes from words of hex. `ab*3` repeats a word, and `'TEXT` is text padded to 32 with blanks.
+/// Parses words of hex. `ab*3` repeats a word, and `'TEXT` is text padded to 32 with blanks.
 pub fn hex(layout: &str) -> Vec<u8> {
     let word = |word: &str| {
         if let Some(text) = word.strip_prefix('\'') {
@@ -46,7 +46,7 @@ pub fn patched(bytes: &[u8], at: usize, layout: &str) -> Vec<u8> {
     bytes
 }
 
-/// A CLC message cut or zero-filled to `len`, with the header and the trailer to match.
+/// Returns a CLC message cut or zero-filled to `len`, with the header and the trailer to match.
 pub fn resized(message: &[u8], len: usize) -> Vec<u8> {
     let (body, trailer) = message.split_at(message.len() - 4);
     let mut bytes = body.to_vec();
@@ -55,7 +55,8 @@ pub fn resized(message: &[u8], len: usize) -> Vec<u8> {
     patched(&bytes, 5, &format!("{len:04x}"))
 }
 
-/// Feeds a frame from `stream`, at most `step` bytes at a time. `None` if the stream ran out.
+/// Feeds a frame from `stream`, at most `step` bytes at a time. Returns `None` if the stream ran
+/// out.
 pub fn receive(stream: &mut &[u8], step: usize) -> Option<Result<Message, Malformed>> {
     let mut frame = Frame::new();
     while !stream.is_empty() {
@@ -84,8 +85,8 @@ pub fn encode(message: &Message) -> Vec<u8> {
     let mut frame = Frame::new();
     match message {
         Message::Proposal(proposal) => proposal.encode(&mut frame),
-        Message::Accept(grant) => grant.encode_accept(&mut frame),
-        Message::Confirm(grant) => grant.encode_confirm(&mut frame),
+        Message::Accept(accept_confirm) => accept_confirm.encode_accept(&mut frame),
+        Message::Confirm(accept_confirm) => accept_confirm.encode_confirm(&mut frame),
         Message::Decline(decline) => decline.encode(&mut frame),
     }
     frame.bytes().to_vec()
@@ -125,7 +126,7 @@ pub fn eight_prefixes() -> Subnets {
     Subnets::V6(list(&prefixes))
 }
 
-/// An offer of nothing, from 192.0.2.0/24.
+/// Returns an offer of no transport, from 192.0.2.0/24.
 pub fn bare_offer(eids: &Eids) -> Offer<'_> {
     Offer {
         peer_id: PEER_ID,
@@ -139,7 +140,7 @@ pub fn bare_offer(eids: &Eids) -> Offer<'_> {
     }
 }
 
-/// An offer of both transports in both versions.
+/// Returns an offer of both transports in both versions.
 pub fn full_offer(eids: &Eids) -> Offer<'_> {
     Offer {
         rdma_v1: Some(PORT),
@@ -175,15 +176,15 @@ pub fn ism_buffer(device: IsmId) -> IsmBuffer {
     }
 }
 
-pub fn v2_terms(eid_text: &str) -> Terms {
-    Terms {
+pub fn v2_params(eid_text: &str) -> GroupParams {
+    GroupParams {
         version: Version::V2,
         eid: eid(eid_text),
-        ..Terms::default()
+        ..GroupParams::default()
     }
 }
 
-/// SplitMix64, so that a failure repeats.
+/// A SplitMix64 generator. It is seeded, so that a failure repeats.
 pub struct Random(pub u64);
 
 impl Random {

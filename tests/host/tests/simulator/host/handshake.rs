@@ -1,37 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The CLC handshake, in encoded frames. The first connection makes the group.
+//! The CLC handshake, in encoded frames. The first connection creates the group.
 
 use super::stream::Stream;
 use super::{Control, Host};
-use crate::clock::{trace, Happening, Micros, CLIENT, MS, SECOND, SERVER};
+use crate::clock::{trace, Micros, SimEvent, CLIENT, MS, SECOND, SERVER};
 use crate::fabric::PortId;
-use crate::plan::Dialect;
+use crate::plan::ProtocolLevel;
 use crate::support::{bare_offer, eids, encode, parse, prefix, PEER_ID};
 use crate::world::Env;
 use smc_protocol::clc::{self, check_accept, check_confirm, choose, Buffer, BufferSize, Decline};
-use smc_protocol::clc::{Eids, Grant, IsmId, Message, Offer, Options, Proposal, RdmaBuffer};
-use smc_protocol::clc::{Reason, Subnets, Terms};
+use smc_protocol::clc::{
+    AcceptConfirm, Eids, IsmId, Message, Offer, Options, Proposal, RdmaBuffer,
+};
+use smc_protocol::clc::{GroupParams, Reason, Subnets};
 use smc_protocol::llc::rkey::RMB_ADDRESS;
 use smc_protocol::llc::CONFIRM_WAIT_MS;
-use smc_protocol::llc::{Charter, LinkEnd, LinkId, PeerRef, RemoteKey, Standing};
+use smc_protocol::llc::{GroupConfig, LinkEnd, LinkId, PeerRmbId, RkeyState, Rtoken};
 use smc_protocol::wire::{Gid, Role, Version};
 
 /// How long an end waits for its group or its RMB before it declines.
-const PATIENCE: Micros = 4 * SECOND;
+const HANDSHAKE_TIMEOUT: Micros = 4 * SECOND;
 const MAX_CONNECTIONS: usize = 255;
 pub const TEST_LINK_MS: u32 = 10_000;
 
 #[allow(clippy::large_enum_variant)]
 enum Step {
+    /// The client waits for the Accept.
     Proposed(Proposal),
     /// The server waits for its group and its RMB.
-    Chosen(Terms),
-    /// With [`Host::changes`] at that time.
-    Accepted(Grant, usize),
-    /// The client waits for the same, with the Accept and its own terms.
-    Following(Grant, Terms),
-    /// A first contact waits for CONFIRM LINK, with the peer's buffer.
+    Chosen(GroupParams),
+    /// The server waits for the Confirm. The number is [`Host::changes`] when it sent the Accept.
+    Accepted(AcceptConfirm, usize),
+    /// The client has the Accept and its own parameters, and waits for its group and its RMB.
+    Following(AcceptConfirm, GroupParams),
+    /// A first contact has the peer's RMBE, and waits for CONFIRM LINK.
     Linking(RdmaBuffer),
 }
 
@@ -65,8 +68,8 @@ impl clc::Host for Listener {
     }
 }
 
-fn rdma(grant: &Grant) -> RdmaBuffer {
-    match grant.buffer {
+fn rdma(accept_confirm: &AcceptConfirm) -> RdmaBuffer {
+    match accept_confirm.buffer {
         Buffer::Rdma(buffer) => buffer,
         Buffer::Ism(_) => panic!("SMC-D was never offered"),
     }
@@ -101,7 +104,7 @@ impl Host {
         let delay = env.clock.delay(env.plan.latency, 400 * MS);
         env.clock.after(
             delay,
-            Happening::Clc(1 - self.side, connection, encode(message)),
+            SimEvent::Clc(1 - self.side, connection, encode(message)),
         );
     }
 
@@ -109,13 +112,13 @@ impl Host {
         let (eids, port) = (eids("CLIENT", &["FLEET"]), self.first_port().address());
         let offer = Offer {
             rdma_v1: Some(port),
-            rdma_v2: (env.plan.dialect != Dialect::V1).then_some(port),
+            rdma_v2: (env.plan.level != ProtocolLevel::V1).then_some(port),
             options: env.plan.options[CLIENT],
             ..bare_offer(&eids)
         };
         let mut proposal = Proposal::new(&offer).unwrap();
         if let Some(v2) = &mut proposal.v2 {
-            v2.release = u8::from(env.plan.dialect == Dialect::V2_1);
+            v2.release = u8::from(env.plan.level == ProtocolLevel::V2_1);
             v2.rdma.as_mut().unwrap().max_links = env.plan.max_links;
         }
         self.send_clc(connection, &Message::Proposal(proposal.clone()), env);
@@ -129,33 +132,33 @@ impl Host {
             Some(Handshake { step, rmb, .. }) => (Some(step), rmb),
             None => (None, None),
         };
-        let mut until = env.clock.now + PATIENCE;
+        let mut until = env.clock.now + HANDSHAKE_TIMEOUT;
         let step = match (parse(bytes).unwrap(), step) {
             (Message::Decline(_), _) => return self.drop_handshake(connection, rmb, env),
             (Message::Proposal(proposal), None) => {
                 let listener = Listener(eids("SERVER", &["FLEET"]), env.plan.options[SERVER]);
-                let mut terms = choose(&proposal, &listener).unwrap()[0].terms;
-                terms.first_contact = self.control.is_none();
-                if terms.first_contact {
-                    rmb = self.found_group(connection, &terms, env);
+                let mut params = choose(&proposal, &listener).unwrap()[0].params;
+                params.first_contact = self.control.is_none();
+                if params.first_contact {
+                    rmb = self.create_group(connection, &params, env);
                 }
-                Step::Chosen(terms)
+                Step::Chosen(params)
             }
             (Message::Accept(accept), Some(Step::Proposed(proposal))) => {
                 assert_eq!(check_accept(&proposal, &accept), Ok(()));
-                let mut terms = accept.terms.confirming([b'C'; 32], proposal.options);
-                if terms.first_contact {
+                let mut params = accept.params.confirming([b'C'; 32], proposal.options);
+                if params.first_contact {
                     let spare = env.fabric.active_ports(CLIENT).find(|port| port.index != 0);
-                    terms.other_port = spare.map(|port| port.address().gid);
-                    rmb = self.found_group(connection, &terms, env);
-                    self.start_group(&terms, rdma(&accept), env);
+                    params.other_port = spare.map(|port| port.address().gid);
+                    rmb = self.create_group(connection, &params, env);
+                    self.start_group(&params, rdma(&accept), env);
                 }
-                Step::Following(accept, terms)
+                Step::Following(accept, params)
             }
             (Message::Confirm(confirm), Some(Step::Accepted(accept, changes))) => {
                 assert_eq!(check_confirm(&accept, &confirm), Ok(()));
                 if self.is_up() && self.link_to(&rdma(&confirm)).is_none() {
-                    // A known limit. The module resets the connection; here the run winds up.
+                    // This is a known limit. The module resets the connection; here the run ends.
                     assert!(
                         self.changes() >= changes + 2,
                         "a Confirm names a forgotten link"
@@ -163,11 +166,11 @@ impl Host {
                     env.may_end = true;
                     return self.end_group(env);
                 }
-                if !accept.terms.first_contact {
-                    return self.go_live(connection, rdma(&confirm), env);
+                if !accept.params.first_contact {
+                    return self.establish(connection, rdma(&confirm), env);
                 }
                 if self.ended_at.is_none() {
-                    self.start_group(&confirm.terms, rdma(&confirm), env);
+                    self.start_group(&confirm.params, rdma(&confirm), env);
                 }
                 until = env.clock.now + Micros::from(CONFIRM_WAIT_MS) * MS;
                 Step::Linking(rdma(&confirm))
@@ -177,55 +180,58 @@ impl Host {
         self.continue_handshake(connection, Handshake { step, rmb, until }, env);
     }
 
-    fn charter(&self, terms: &Terms) -> Charter {
-        Charter {
+    fn config(&self, params: &GroupParams) -> GroupConfig {
+        GroupConfig {
             role: [Role::Client, Role::Server][self.side],
-            version: terms.version,
-            max_links: terms.max_links,
-            max_connections: if terms.release > 0 {
-                terms.max_connections
+            version: params.version,
+            max_links: params.max_links,
+            max_connections: if params.release > 0 {
+                params.max_connections
             } else {
                 0
             },
-            direct: terms.direct,
-            key_notices: terms.options.has(Options::KEY_NOTICES),
-            other_port: terms.other_port.filter(|_| self.side == SERVER),
+            direct: params.direct,
+            key_notices: params.options.has(Options::KEY_NOTICES),
+            other_port: params.other_port.filter(|_| self.side == SERVER),
             test_link_ms: Some(TEST_LINK_MS),
             id: 0x100,
         }
     }
 
-    /// Returns the first RMB.
-    fn found_group(&mut self, connection: usize, terms: &Terms, env: &mut Env) -> Option<usize> {
+    /// Creates the link group, and returns its first RMB.
+    fn create_group(
+        &mut self,
+        connection: usize,
+        params: &GroupParams,
+        env: &mut Env,
+    ) -> Option<usize> {
         let ours = self.open_link(LinkId::A, self.first_port(), env);
         let rows = env.plan.rows();
         let (own, peer) = (
             vec![Default::default(); rows],
             vec![Default::default(); rows],
         );
-        self.control = Some(Control::new(self.charter(terms), ours, own, peer));
-        (self.options, self.founder) = (terms.options, Some(connection));
+        self.control = Some(Control::new(self.config(params), ours, own, peer));
+        (self.options, self.first_contact) = (params.options, Some(connection));
         self.take_rmb(connection, env)
     }
 
-    fn start_group(&mut self, terms: &Terms, theirs: RdmaBuffer, env: &mut Env) {
+    fn start_group(&mut self, params: &GroupParams, theirs: RdmaBuffer, env: &mut Env) {
         let both = env.plan.options[CLIENT].and(env.plan.options[SERVER]);
-        let (expected, name) = match env.plan.dialect {
-            Dialect::V1 => ((Version::V1, 0, Options::NONE), "version 1"),
-            Dialect::V2 => ((Version::V2, 0, Options::NONE), "version 2.0"),
-            Dialect::V2_1 if both.has(Options::KEY_NOTICES) => {
+        let (expected, name) = match env.plan.level {
+            ProtocolLevel::V1 => ((Version::V1, 0, Options::NONE), "version 1"),
+            ProtocolLevel::V2 => ((Version::V2, 0, Options::NONE), "version 2.0"),
+            ProtocolLevel::V2_1 if both.has(Options::KEY_NOTICES) => {
                 ((Version::V2, 1, both), "version 2.1 with key notices")
             }
-            Dialect::V2_1 => ((Version::V2, 1, both), "version 2.1 without key notices"),
+            ProtocolLevel::V2_1 => ((Version::V2, 1, both), "version 2.1 without key notices"),
         };
-        assert_eq!((terms.version, terms.release, terms.options), expected);
+        assert_eq!((params.version, params.release, params.options), expected);
         env.seen.note(name);
-        self.learn(LinkId::A, &theirs);
-        let (charter, theirs) = (self.charter(terms), link_end(theirs));
+        self.add_rtoken(LinkId::A, &theirs);
+        let (config, theirs) = (self.config(params), link_end(theirs));
         env.fabric.connect(self.links[LinkId::A].unwrap(), theirs);
-        self.drive(env, |control, wiring| {
-            control.start(charter, theirs, wiring)
-        });
+        self.drive(env, |control, driver| control.start(config, theirs, driver));
     }
 
     pub(super) fn continue_handshakes(&mut self, env: &mut Env) {
@@ -248,18 +254,19 @@ impl Host {
         if it.rmb.is_none() && self.is_up() {
             it.rmb = self.take_rmb(connection, env);
         }
-        let is_usable = |&rmb: &usize| self.control().standing(rmb) == Standing::Usable;
+        let is_usable = |&rmb: &usize| self.control().rkey_state(rmb) == RkeyState::Usable;
         match (&it.step, it.rmb.filter(is_usable)) {
             (Step::Chosen(_), Some(_)) if self.streams.len() >= MAX_CONNECTIONS => {
                 return self.decline(connection, it.rmb, env);
             }
-            (&Step::Chosen(terms), Some(rmb)) => {
+            (&Step::Chosen(params), Some(rmb)) => {
                 let link = self.control().least_loaded(|link| self.load(link));
-                let accept = self.grant(connection, terms, rmb, link.unwrap_or(LinkId::A), env);
+                let accept =
+                    self.accept_confirm(connection, params, rmb, link.unwrap_or(LinkId::A), env);
                 self.send_clc(connection, &Message::Accept(accept), env);
                 it.step = Step::Accepted(accept, self.changes());
             }
-            (&Step::Following(accept, terms), Some(rmb)) => {
+            (&Step::Following(accept, params), Some(rmb)) => {
                 let theirs = rdma(&accept);
                 let Some(link) = self
                     .link_to(&theirs)
@@ -267,15 +274,16 @@ impl Host {
                 else {
                     return self.decline(connection, it.rmb, env);
                 };
-                let confirm = self.grant(connection, terms, rmb, link, env);
+                let confirm = self.accept_confirm(connection, params, rmb, link, env);
                 self.send_clc(connection, &Message::Confirm(confirm), env);
-                if !terms.first_contact {
-                    return self.go_live(connection, theirs, env);
+                if !params.first_contact {
+                    return self.establish(connection, theirs, env);
                 }
-                (it.step, it.until) = (Step::Linking(theirs), env.clock.now + 2 * PATIENCE);
+                (it.step, it.until) =
+                    (Step::Linking(theirs), env.clock.now + 2 * HANDSHAKE_TIMEOUT);
             }
             (&Step::Linking(theirs), _) if self.is_up() => {
-                return self.go_live(connection, theirs, env);
+                return self.establish(connection, theirs, env);
             }
             _ => {}
         }
@@ -283,31 +291,32 @@ impl Host {
     }
 
     fn link_to(&self, theirs: &RdmaBuffer) -> Option<LinkId> {
-        let peer_of = |link| self.control().facts(link).theirs.queue_pair;
+        let peer_of = |link| self.control().attrs(link).theirs.queue_pair;
         LinkId::ALL
             .into_iter()
             .find(|&link| peer_of(link) == theirs.queue_pair)
     }
 
-    /// From now on the peer may write, so the stream must exist.
-    fn grant(
+    /// Builds an Accept or a Confirm. It also creates the stream, since the peer may write from now
+    /// on.
+    fn accept_confirm(
         &mut self,
         connection: usize,
-        terms: Terms,
+        params: GroupParams,
         rmb: usize,
         link: LinkId,
         env: &Env,
-    ) -> Grant {
+    ) -> AcceptConfirm {
         let LinkEnd {
             port,
             queue_pair,
             psn,
             mtu,
-        } = self.control().facts(link).ours;
+        } = self.control().attrs(link).ours;
         let rkey = self.control().key(rmb, link).unwrap();
         trace!(
             env.clock,
-            "{} {link:?} grants connection {connection} RMB {rmb} as {rkey}",
+            "{} {link:?} gives connection {connection} RMB {rmb} as {rkey}",
             self.side
         );
         let stream = Stream::new(connection, self.side, rmb, link, self.options, env);
@@ -324,10 +333,10 @@ impl Host {
             token: connection as u32,
             size: BufferSize::at_least(0, BufferSize::MAX_RDMA),
         });
-        Grant { terms, buffer }
+        AcceptConfirm { params, buffer }
     }
 
-    fn go_live(&mut self, connection: usize, theirs: RdmaBuffer, env: &mut Env) {
+    fn establish(&mut self, connection: usize, theirs: RdmaBuffer, env: &mut Env) {
         if self.ended_at.is_some() {
             return;
         }
@@ -336,16 +345,20 @@ impl Host {
             !self.control().is_up(link),
             "a link lost between Accept and Confirm",
         );
-        let peer_rmb = self.learn(link, &theirs);
+        let peer_rmb = self.add_rtoken(link, &theirs);
         self.open_stream(connection, peer_rmb, theirs.token, env);
     }
 
-    fn learn(&mut self, link: LinkId, theirs: &RdmaBuffer) -> PeerRef {
-        let key = RemoteKey {
+    fn add_rtoken(&mut self, link: LinkId, theirs: &RdmaBuffer) -> PeerRmbId {
+        let key = Rtoken {
             rkey: theirs.rkey,
             address: theirs.element_address().unwrap(),
         };
-        self.control.as_mut().unwrap().learn(link, key).unwrap()
+        self.control
+            .as_mut()
+            .unwrap()
+            .add_rtoken(link, key)
+            .unwrap()
     }
 
     fn decline(&mut self, connection: usize, rmb: Option<usize>, env: &mut Env) {
@@ -362,7 +375,7 @@ impl Host {
             self.side
         );
         self.streams.remove(&connection);
-        if self.founder == Some(connection) {
+        if self.first_contact == Some(connection) {
             self.end_group(env);
         } else if let Some(rmb) = rmb {
             self.release_rmb(rmb, true, env);

@@ -6,7 +6,7 @@ use super::rmbs::RING;
 use super::Host;
 use crate::world::Env;
 use smc_protocol::cdc::{Answer, Offer, Sizes};
-use smc_protocol::llc::Standing;
+use smc_protocol::llc::RkeyState;
 
 pub const SIZES: Sizes = Sizes {
     least: RING / 4,
@@ -15,30 +15,34 @@ pub const SIZES: Sizes = Sizes {
 };
 
 #[derive(Clone, Copy, Debug)]
-pub enum Spare {
+pub enum ResizeRmbe {
     Next { rmb: usize, size: u32 },
     Offered(usize),
-    Former(usize),
+    Old(usize),
 }
 
-impl Spare {
+impl ResizeRmbe {
     pub fn rmb(self) -> usize {
-        let (Spare::Next { rmb, .. } | Spare::Offered(rmb) | Spare::Former(rmb)) = self;
+        let (ResizeRmbe::Next { rmb, .. } | ResizeRmbe::Offered(rmb) | ResizeRmbe::Old(rmb)) = self;
         rmb
     }
 }
 
 impl Host {
-    /// Does at once what the module does under a connection's lock.
-    pub(super) fn settle_rings(&mut self, connection: usize, env: &mut Env) {
+    /// Handles offers and answers at once, as the module does under a connection's lock.
+    pub(super) fn answer_ring_offer(&mut self, connection: usize, env: &mut Env) {
         let stream = self.streams.get_mut(&connection).unwrap();
         let control = self.control.as_mut().unwrap();
         let (link, size) = (stream.link, stream.flow.outbound.size());
         stream.flow.answer_offer(|offer| {
             let route = stream.route.as_mut();
-            let way =
-                route.and_then(|it| Some((it, control.learn_offer(offer.link, offer.rkey, link)?)));
-            let Some((route, (rmb, key))) = way else {
+            let tx_path = route.and_then(|it| {
+                Some((
+                    it,
+                    control.add_offered_rtoken(offer.link, offer.rkey, link)?,
+                ))
+            });
+            let Some((route, (rmb, key))) = tx_path else {
                 return false;
             };
             (route.1, stream.peer_rmb) = (key, Some(rmb));
@@ -46,7 +50,8 @@ impl Host {
             env.seen.note_if(offer.size < size, "a ring that shrank");
             true
         });
-        let (Some(answer), Some(Spare::Offered(rmb))) = (stream.flow.take_answer(), stream.spare)
+        let (Some(answer), Some(ResizeRmbe::Offered(rmb))) =
+            (stream.flow.take_answer(), stream.spare)
         else {
             return;
         };
@@ -56,42 +61,42 @@ impl Host {
             return self.release_rmb(rmb, true, env);
         }
         env.seen.note_if(
-            stream.flow.inbound.reads_former(),
+            stream.flow.inbound.reads_old_ring(),
             "unread bytes in a replaced ring",
         );
-        let former = std::mem::replace(&mut stream.rmb, rmb);
-        stream.spare = Some(Spare::Former(former));
-        self.close_rmb(former);
+        let old = std::mem::replace(&mut stream.rmb, rmb);
+        stream.spare = Some(ResizeRmbe::Old(old));
+        self.close_rmb(old);
     }
 
-    /// Takes one step of the connection's job.
-    pub(super) fn tend_ring(&mut self, connection: usize, env: &mut Env) {
+    /// Takes one step of the connection's work item.
+    pub(super) fn resize_step(&mut self, connection: usize, env: &mut Env) {
         let stream = &self.streams[&connection];
         let (wanted, link) = (stream.flow.wanted_ring(), stream.link);
         let spare = match (stream.spare, wanted) {
             (None, Some(size)) => {
                 let has_room = self.rmbs.iter().flatten().count() < 12 && !env.clock.one_in(10);
                 let rmb = has_room.then(|| self.take_rmb(connection, env)).flatten();
-                rmb.map(|rmb| Spare::Next { rmb, size })
+                rmb.map(|rmb| ResizeRmbe::Next { rmb, size })
             }
-            (Some(Spare::Next { rmb, size }), _) => {
+            (Some(ResizeRmbe::Next { rmb, size }), _) => {
                 let control = self.control.as_ref().unwrap();
-                let standing = control.standing(rmb);
-                if standing == Standing::Pending {
+                let rkey_state = control.rkey_state(rmb);
+                if rkey_state == RkeyState::Pending {
                     return;
                 }
-                let is_usable = standing == Standing::Usable && control.is_live(link);
+                let is_usable = rkey_state == RkeyState::Usable && control.is_live(link);
                 let rkey = control.key(rmb, link).filter(|_| is_usable);
-                let link = control.facts(link).number;
+                let link = control.attrs(link).number;
                 let flow = &mut self.streams.get_mut(&connection).unwrap().flow;
                 let is_offered =
                     rkey.is_some_and(|rkey| flow.offer_ring(Offer { size, link, rkey }));
                 if !is_offered {
                     self.release_rmb(rmb, true, env);
                 }
-                is_offered.then_some(Spare::Offered(rmb))
+                is_offered.then_some(ResizeRmbe::Offered(rmb))
             }
-            (Some(Spare::Former(rmb)), _) if !stream.flow.inbound.reads_former() => {
+            (Some(ResizeRmbe::Old(rmb)), _) if !stream.flow.inbound.reads_old_ring() => {
                 self.streams.get_mut(&connection).unwrap().spare = None;
                 return self.release_rmb(rmb, true, env);
             }
@@ -100,7 +105,7 @@ impl Host {
         let stream = self.streams.get_mut(&connection).unwrap();
         stream.spare = spare;
         if spare.is_none() {
-            stream.flow.forgo_resizing();
+            stream.flow.back_off_resizing();
         }
     }
 

@@ -8,16 +8,16 @@ use crate::clock::{trace, Micros};
 use crate::fabric::{QpId, Write};
 use crate::world::Env;
 use smc_protocol::llc::rkey::RMB_ADDRESS;
-use smc_protocol::llc::{LinkId, PerLink, RemoteKey, Standing};
+use smc_protocol::llc::{LinkId, PerLink, RkeyState, Rtoken};
 
-/// Far less than CLC can say, so that short streams wrap and block.
+/// The ring is far smaller than CLC can express, so that short streams wrap and block.
 pub const RING: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Use {
     Connection(usize),
-    /// Replaced, but still being read.
-    Former,
+    /// The ring has been replaced, but is still being read.
+    Old,
     CachedUntil(Micros),
     Retiring,
 }
@@ -29,7 +29,7 @@ pub struct Rmb {
 }
 
 impl Host {
-    /// `None` if the table is full.
+    /// Reuses or creates an RMB. Returns `None` if the table is full.
     pub(super) fn take_rmb(&mut self, connection: usize, env: &mut Env) -> Option<usize> {
         let usage = Use::Connection(connection);
         let is_cached = |rmb: &Rmb| matches!(rmb.usage, Use::CachedUntil(_));
@@ -56,7 +56,7 @@ impl Host {
             ring: [0; SIZES.most as usize],
             usage,
         });
-        self.drive(env, |control, wiring| control.add_rmb(index, keys, wiring));
+        self.drive(env, |control, driver| control.add_rmb(index, keys, driver));
         Some(index)
     }
 
@@ -64,14 +64,14 @@ impl Host {
         self.rmbs[index].as_mut().unwrap()
     }
 
-    /// The peer has promised to write to it no more.
+    /// Marks an RMB that the peer has promised not to write to any more.
     pub(super) fn close_rmb(&mut self, index: usize) {
-        self.rmb(index).usage = Use::Former;
+        self.rmb(index).usage = Use::Old;
     }
 
-    /// It is kept only if the peer is known to write to it no more.
+    /// Releases an RMB. It is cached only if the peer is known not to write to it any more.
     pub(super) fn release_rmb(&mut self, index: usize, is_quiet: bool, env: &Env) {
-        let is_reusable = is_quiet && self.control().standing(index) == Standing::Usable;
+        let is_reusable = is_quiet && self.control().rkey_state(index) == RkeyState::Usable;
         let cached = Use::CachedUntil(env.clock.now + env.plan.cache_time);
         let rmb = self.rmb(index);
         rmb.ring.fill(0);
@@ -86,11 +86,11 @@ impl Host {
                 _ => continue,
             }
             self.rmb(index).usage = Use::Retiring;
-            let is_early = self.control().standing(index) == Standing::Pending;
+            let is_early = self.control().rkey_state(index) == RkeyState::Pending;
             env.seen
                 .note_if(is_early, "an RMB retired before it was announced");
-            self.drive(env, |control, wiring| control.retire_rmb(index, wiring));
-            if self.control().standing(index) == Standing::Gone {
+            self.drive(env, |control, driver| control.retire_rmb(index, driver));
+            if self.control().rkey_state(index) == RkeyState::Gone {
                 trace!(env.clock, "{} frees RMB {index}", self.side);
                 self.rmbs[index] = None;
                 for id in self.links.0.into_iter().flatten() {
@@ -104,7 +104,7 @@ impl Host {
 
     pub fn land(&mut self, queue_pair: QpId, write: &Write, env: &mut Env) {
         let Write {
-            key: RemoteKey { rkey, address },
+            key: Rtoken { rkey, address },
             bytes,
             connection,
         } = write;
@@ -124,7 +124,7 @@ impl Host {
         rmb.ring[(address - RMB_ADDRESS) as usize..][..bytes.len()].copy_from_slice(bytes);
     }
 
-    /// With no connection left, both tables must be empty. This fills the peer's to find out.
+    /// Asserts that both tables of RMBs are empty. It fills the rtoken table to find out.
     pub fn assert_no_leak(&mut self, rows: usize) {
         let (side, control) = (self.side, self.control.as_mut().unwrap());
         assert!(
@@ -132,8 +132,8 @@ impl Host {
             "{side} has an RMB that never goes"
         );
         for (index, rkey) in (0..rows).zip(1 << 31..) {
-            assert_eq!(control.standing(index), Standing::Gone);
-            let learnt = control.learn(LinkId::A, RemoteKey { rkey, address: 0 });
+            assert_eq!(control.rkey_state(index), RkeyState::Gone);
+            let learnt = control.add_rtoken(LinkId::A, Rtoken { rkey, address: 0 });
             assert!(
                 learnt.is_some(),
                 "{side} still knows of {} RMBs",

@@ -2,22 +2,22 @@
 
 //! One end of a connection: the program, which checks every byte, and the CDC state under it.
 
-use super::rings::{Spare, SIZES};
+use super::rings::{ResizeRmbe, SIZES};
 use super::rmbs::RING;
-use crate::clock::{trace, Happening, Micros, Side, SECOND};
+use crate::clock::{trace, Micros, Side, SimEvent, SECOND};
 use crate::fabric::{QpId, Tag, Work, Write};
 use crate::plan::{byte, Ending, Script};
 use crate::world::Env;
 use smc_protocol::cdc::{Delivery, Flow, Receiver, Record, Reset, Sender, Verdict};
 use smc_protocol::clc::Options;
-use smc_protocol::llc::{LinkId, PeerRef, RemoteKey};
+use smc_protocol::llc::{LinkId, PeerRmbId, Rtoken};
 use std::convert::Infallible;
 
 const SEND_BUFFER: u64 = 3 * RING as u64;
-/// So that a failover's replay takes several rounds.
+/// The limit is low, so that a failover's replay takes several rounds.
 const MOST_PACKETS: u32 = 3;
 /// How long a message that a validation has named may stay missing.
-const DOUBT_TIME: Micros = 10 * SECOND;
+const VALIDATION_TIMEOUT: Micros = 10 * SECOND;
 
 /// The present ring and the one that it has replaced.
 pub type Rings<'a> = [&'a mut [u8]; 2];
@@ -27,23 +27,23 @@ pub struct Stream {
     side: Side,
     script: Script,
     pub rmb: usize,
-    pub spare: Option<Spare>,
-    pub peer_rmb: Option<PeerRef>,
+    pub spare: Option<ResizeRmbe>,
+    pub peer_rmb: Option<PeerRmbId>,
     pub link: LinkId,
-    /// `None` while it has nowhere to write.
-    pub route: Option<(QpId, RemoteKey)>,
+    /// The queue pair and the rtoken for writes, or `None` while the stream has nowhere to write.
+    pub route: Option<(QpId, Rtoken)>,
     pub flow: Flow,
     sender: Sender,
     receiver: Receiver<LinkId>,
-    /// The bytes before this have left the send queue.
+    /// The bytes before this offset have left the send queue.
     released: u64,
-    /// The bytes before this have been written to the peer's ring at least once.
+    /// The bytes before this offset have been written to the peer's ring at least once.
     furthest: u64,
     packets_out: u32,
     bundles: bool,
     has_moved: bool,
-    doubt_since: Option<Micros>,
-    /// The reader's place in the stream.
+    validating_since: Option<Micros>,
+    /// The reader's offset in the stream.
     read: u64,
     last_urgent: Option<u64>,
     is_asleep: bool,
@@ -84,7 +84,7 @@ impl Stream {
             packets_out: 0,
             bundles: options.has(Options::BUNDLES),
             has_moved: false,
-            doubt_since: None,
+            validating_since: None,
             read: 0,
             last_urgent: None,
             is_asleep: false,
@@ -93,7 +93,7 @@ impl Stream {
         }
     }
 
-    pub fn open(&mut self, peer_rmb: PeerRef, token: u32, env: &mut Env) {
+    pub fn open(&mut self, peer_rmb: PeerRmbId, token: u32, env: &mut Env) {
         (self.peer_rmb, self.sender) = (Some(peer_rmb), Sender::new(token));
         self.flow.outbound.open(RING);
         self.is_asleep = true;
@@ -104,11 +104,11 @@ impl Stream {
         if std::mem::take(&mut self.is_asleep) {
             let pause = 1 + env.clock.below(self.script.pace);
             env.clock
-                .after(pause, Happening::Program(self.side, self.connection));
+                .after(pause, SimEvent::Program(self.side, self.connection));
         }
     }
 
-    /// The program makes its next calls.
+    /// Makes the program's next calls.
     pub fn run_program(&mut self, rings: Rings<'_>, env: &mut Env) {
         let is_busy = self.read(rings, env) | self.write(env);
         let has_written = self.flow.outbound.written() == self.script.lengths[self.side];
@@ -120,7 +120,7 @@ impl Stream {
                 self.flow.abort();
                 self.close();
             }
-            Ending::Close(side) | Ending::Desert(side) if side == self.side => self.close(),
+            Ending::Close(side) | Ending::CloseEarly(side) if side == self.side => self.close(),
             _ if has_read => {
                 let (peer, script) = (1 - self.side, &self.script);
                 assert_eq!(self.read, script.lengths[peer], "a short stream");
@@ -159,7 +159,7 @@ impl Stream {
             );
         }
         assert!(start >= self.read, "a repeated byte");
-        let ring = &*rings[usize::from(reading.in_former)];
+        let ring = &*rings[usize::from(reading.in_old_ring)];
         let places = reading
             .span
             .pieces(0)
@@ -241,7 +241,7 @@ impl Stream {
                     carried.extend(bytes);
                     return Ok(len);
                 }
-                let key = RemoteKey {
+                let key = Rtoken {
                     address: key.address + u64::from(offset),
                     ..key
                 };
@@ -292,21 +292,25 @@ impl Stream {
                 .note_if(self.has_moved, "bytes carried after a failover");
         }
         let verdict = self.receiver.receive(packet, link, &self.flow);
-        trace!(env.clock, "{} {link:?} hears {packet:x?}", self.side);
-        let since = self.doubt_since.unwrap_or(env.clock.now);
-        self.doubt_since = self.receiver.is_in_doubt().then_some(since);
+        trace!(env.clock, "{} {link:?} receives {packet:x?}", self.side);
+        let since = self.validating_since.unwrap_or(env.clock.now);
+        self.validating_since = self.receiver.is_validating().then_some(since);
         assert!(
-            env.clock.now - since < DOUBT_TIME,
+            env.clock.now - since < VALIDATION_TIMEOUT,
             "connection {connection} fails validation"
         );
         let Verdict::Apply(message) = verdict else {
             return;
         };
-        let Ok(news) = self.flow.receive(&message, || self.script.inline) else {
+        let Ok(changes) = self.flow.receive(&message, || self.script.inline) else {
             panic!("connection {connection} has a bad cursor: {message:?}");
         };
         let received = self.flow.inbound.received();
-        if let Some(offset) = news.arrival.urgent_offset.filter(|_| news.reset.is_none()) {
+        if let Some(offset) = changes
+            .arrival
+            .urgent_offset
+            .filter(|_| changes.reset.is_none())
+        {
             let (position, found) = (received - 1, ring[offset as usize]);
             assert!(
                 self.script.urgent[peer].contains(&position),
@@ -325,16 +329,16 @@ impl Stream {
             env.seen
                 .note_if(self.has_moved, "an urgent byte after a failover");
         }
-        if let Some(offset) = news.arrival.urgent_offset {
+        if let Some(offset) = changes.arrival.urgent_offset {
             self.flow.inbound.keep_urgent(ring[offset as usize]);
         }
-        if news.ended && !self.is_closed {
+        if changes.ended && !self.is_closed {
             assert_eq!(
                 received, self.script.lengths[peer],
                 "connection {connection} ends early"
             );
         }
-        self.note_reset(news.reset, env);
+        self.note_reset(changes.reset, env);
         self.wake(env);
     }
 
@@ -349,22 +353,22 @@ impl Stream {
         env.seen
             .note_if(self.flow.is_final(), "a failover of a closed connection");
         env.seen.note_if(
-            matches!(self.spare, Some(Spare::Offered(_))),
+            matches!(self.spare, Some(ResizeRmbe::Offered(_))),
             "a failover while a ring was replaced",
         );
         let read = self.sender.switch(&mut self.flow);
         env.seen
-            .note_if(read != 0, "bytes in doubt that the peer had read");
+            .note_if(read != 0, "unacknowledged bytes that the peer had read");
         self.released += u64::from(read);
         (self.link, self.packets_out, self.has_moved) = (link, 0, true);
         self.wake(env);
     }
 
-    /// No message will pass any more. Returns whether the program gets an error.
-    pub fn sever(&mut self) -> bool {
+    /// Records that no message will pass any more. Returns whether the program gets an error.
+    pub fn transport_lost(&mut self) -> bool {
         let (inbound, peer) = (&self.flow.inbound, 1 - self.side);
         let is_short = inbound.received() < self.script.lengths[peer];
-        let is_cut = self.flow.sever();
+        let is_cut = self.flow.transport_lost();
         assert!(
             !is_short || self.is_closed || self.flow.is_broken(),
             "a loss with no error"
@@ -377,7 +381,8 @@ impl Stream {
         self.is_severed
     }
 
-    /// Our last message must have arrived, or the peer would wait for it.
+    /// Whether the stream can be dropped. Our last message must have arrived, or the peer would
+    /// wait for it.
     pub fn is_over(&self) -> bool {
         let is_settled = self.flow.is_final() && self.flow.peer_is_final() && self.packets_out == 0;
         self.is_closed && (is_settled || self.is_severed)

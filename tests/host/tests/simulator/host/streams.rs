@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Joins the streams to the group: their links, their RMBs and their completions.
+//! Connects the streams to the group: their links, their RMBs and their completions.
 
-use super::rings::Spare;
+use super::rings::ResizeRmbe;
 use super::stream::{Rings, Stream};
 use super::Host;
 use crate::clock::trace;
 use crate::world::Env;
 use smc_protocol::cdc::{Delivery, Record};
-use smc_protocol::llc::{LinkId, PeerRef, Way};
+use smc_protocol::llc::{LinkId, PeerRmbId, TxPath};
 
 impl Host {
     pub(super) fn load(&self, link: LinkId) -> usize {
@@ -29,28 +29,25 @@ impl Host {
         else {
             return;
         };
-        let former = stream.spare.map_or(stream.rmb, Spare::rmb);
-        let mut former = self.rmbs[former].as_ref().unwrap().ring;
+        let old = stream.spare.map_or(stream.rmb, ResizeRmbe::rmb);
+        let mut old = self.rmbs[old].as_ref().unwrap().ring;
         input(
             stream,
-            [
-                &mut self.rmbs[stream.rmb].as_mut().unwrap().ring,
-                &mut former,
-            ],
+            [&mut self.rmbs[stream.rmb].as_mut().unwrap().ring, &mut old],
             env,
         );
         if !control.is_up(stream.link) {
             stream.route = None;
         }
-        self.settle_rings(connection, env);
-        self.tend_ring(connection, env);
+        self.answer_ring_offer(connection, env);
+        self.resize_step(connection, env);
         let stream = self.streams.get_mut(&connection).unwrap();
         stream.transmit(env);
         if stream.is_over() {
             trace!(env.clock, "{} connection {connection} is over", self.side);
             let (rmb, is_quiet) = (stream.rmb, !stream.is_severed());
             if let Some(spare) = self.streams.remove(&connection).unwrap().spare {
-                let is_offered = matches!(spare, Spare::Offered(_));
+                let is_offered = matches!(spare, ResizeRmbe::Offered(_));
                 env.seen
                     .note_if(is_offered, "a connection that ended with a ring on offer");
                 self.release_rmb(spare.rmb(), is_quiet, env);
@@ -62,7 +59,7 @@ impl Host {
     pub(super) fn open_stream(
         &mut self,
         connection: usize,
-        peer_rmb: PeerRef,
+        peer_rmb: PeerRmbId,
         token: u32,
         env: &mut Env,
     ) {
@@ -83,25 +80,31 @@ impl Host {
         let Some(peer_rmb) = stream.peer_rmb.filter(|_| !stream.is_severed()) else {
             return;
         };
-        let (way, links) = (
-            self.control.as_mut().unwrap().way(peer_rmb, stream.link),
+        let (tx_path, links) = (
+            self.control
+                .as_mut()
+                .unwrap()
+                .tx_path(peer_rmb, stream.link),
             self.links,
         );
-        self.with_stream(connection, env, |stream, _, env| match way {
-            Way::Use(link, key) => {
+        self.with_stream(connection, env, |stream, _, env| match tx_path {
+            TxPath::Use(link, key) => {
                 if link != stream.link {
                     stream.switch(link, env);
                 }
                 stream.route = Some((links[link].unwrap(), key));
             }
-            Way::Wait => stream.route = None,
-            Way::Lost => assert!(!stream.sever(), "connection {connection} has lost its way"),
+            TxPath::Wait => stream.route = None,
+            TxPath::Lost => assert!(
+                !stream.transport_lost(),
+                "connection {connection} has no tx path"
+            ),
         });
     }
 
     pub fn run_program(&mut self, connection: usize, env: &mut Env) {
         self.with_stream(connection, env, Stream::run_program);
-        // It does no harm to ask for the way too soon.
+        // It does no harm to ask for the tx path too soon.
         let is_waiting = |stream: &Stream| stream.route.is_none();
         if self.streams.get(&connection).is_some_and(is_waiting) && env.clock.one_in(4) {
             self.route_stream(connection, env);

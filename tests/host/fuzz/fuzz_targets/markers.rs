@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(
+    |bytes: &[u8]| smc_fuzz::markers::check(&mut smc_fuzz::Input::new(bytes))
+);
