@@ -184,7 +184,8 @@ def smcctl() -> Product:
     def recipe(output: Path) -> None:
         if not (output / "smcctl").exists():
             say("building smcctl (about 1 min the first time)")
-            make(CHECKOUT, "smcctl", f"BUILD={output / 'part'}", with_cargo=True)
+            places = f"BUILD={output / 'part'}", f"CARGO_TARGET_DIR={OUTPUT / 'smcctl'}"
+            make(CHECKOUT, "smcctl", *places, with_cargo=True)
             (output / "part/smcctl").rename(output / "smcctl")
 
     key = digest(repr([source.read_text() for source in sources]))
