@@ -36,6 +36,7 @@ mod offer;
 mod params;
 mod proposal;
 mod reason;
+mod roce;
 mod subnet;
 
 pub use accept_confirm::AcceptConfirm;
@@ -50,6 +51,7 @@ pub use offer::Offer;
 pub use params::GroupParams;
 pub use proposal::Proposal;
 pub use reason::Reason;
+pub use roce::RoceSet;
 pub use subnet::{Prefix, Subnets};
 
 use crate::wire::{Gid, Mac};

@@ -13,7 +13,7 @@
 //! 4. A link's batch of completions, then a connection's state. The two ends of a local connection
 //!    share that lock.
 //! 5. A link group's state.
-//! 6. A link's send queue, or the DIBS device's own locks.
+//! 6. A link's send queue, an alert token's owner, an RMB's regions, or the DIBS device's own locks.
 //! 7. A socket's wait queue.
 
 #![forbid(unsafe_code)]

@@ -11,23 +11,29 @@
 
 #![forbid(unsafe_code)]
 
+mod adapter;
 mod bundles;
 mod failed_links;
 mod group;
 mod groups;
 mod link;
+mod mapping_wait;
 mod member;
+mod owners;
 mod path;
 mod port;
 mod quirks;
+mod regions;
 mod rmb;
 mod rmb_pool;
 mod settings;
+mod spread;
 mod tokens;
 mod waiting;
 
+pub use adapter::Unusable;
 pub use failed_links::Peer;
-pub use group::{AcceptTiming, Group, GroupInfo, GroupKey, LinkInfo, Status};
+pub use group::{AcceptTiming, Group, GroupInfo, GroupKey, LinkInfo, NewGroup, Status};
 pub use groups::{Groups, Placement};
 pub use link::Notice;
 pub use member::{Channel, Member, ResizeRmbe};

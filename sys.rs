@@ -117,6 +117,13 @@ pub fn keyed_hash(secret: u64, [first, second, third]: [u64; 3]) -> u64 {
     unsafe { raw::rs_siphash_3u64(secret, first, second, third) }
 }
 
+/// On s390, returns the CPU identification number and the machine's type.
+pub fn s390_cpu_id() -> Option<(u32, u16)> {
+    let (mut ident, mut machine) = (0, 0);
+    // SAFETY: The helper writes only to the two variables.
+    unsafe { raw::rs_get_cpu_id(&mut ident, &mut machine) }.then_some((ident, machine))
+}
+
 /// Returns the start of this host's name, padded with blanks.
 pub fn host_name() -> [u8; 32] {
     // SAFETY: The helper only returns the address of a static.

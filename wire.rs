@@ -24,6 +24,15 @@ pub enum Version {
     V2,
 }
 
+/// The encapsulation that a RoCE port's GID stands for. Packets of one never reach the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Roce {
+    /// RoCEv1 sends plain Ethernet frames.
+    V1,
+    /// RoCEv2 sends UDP, which can be routed.
+    V2,
+}
+
 /// Which end of the TCP connection this host is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -17,7 +17,10 @@ use crate::{
         ib, Adapter, DeviceName, Pci,
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Relaxed, Arc},
+};
 
 /// The attributes of a request for the SMC-D devices.
 pub const FILTER: &[(u32, Kind)] = &[(SMC_RS_NLA_ALL_DEVICES, Kind::Flag)];
@@ -132,6 +135,26 @@ impl LinkUse {
     }
 }
 
+/// Writes why the device can't be used, and what has gone wrong in it.
+fn write_health(message: &mut Message<'_>, device: &ib::Device) -> Result {
+    if let Some(reason) = device.why_unusable() {
+        message.put(SMC_RS_NLA_DEV_UNUSABLE, reason as u32)?;
+    }
+    let faults = &device.faults;
+    message.put(
+        SMC_RS_NLA_DEV_FAILED_COMPLETIONS,
+        faults.completions.load(Relaxed),
+    )?;
+    message.put(
+        SMC_RS_NLA_DEV_QUEUE_PAIR_EVENTS,
+        faults.events.load(Relaxed),
+    )?;
+    message.put(
+        SMC_RS_NLA_DEV_FAILED_MAPPINGS,
+        faults.mappings.load(Relaxed),
+    )
+}
+
 fn write_rdma(message: &mut Message<'_>, known: &PnetDevice, usage: &LinkUse) -> Result {
     message.put(SMC_NLA_DEV_IS_CRIT, usage.is_critical)?;
     if let Some(pci) = known.adapter.pci() {
@@ -167,7 +190,10 @@ pub fn of_rdma(request: &Request<'_>, replies: &mut Replies) -> Result {
         };
         if known.adapter.is_visible_in(request.net()) {
             let usage = LinkUse::of(&registry, device)?;
-            let write = |nest: &mut Message<'_>| write_rdma(nest, &known, &usage);
+            let write = |nest: &mut Message<'_>| {
+                write_rdma(nest, &known, &usage)?;
+                write_health(nest, device)
+            };
             replies.add(|message| message.nest(SMC_GEN_DEV_SMCR, write))?;
         }
     }

@@ -26,7 +26,7 @@ const SECONDS: RangeInclusive<i32> = 0..=i32::MAX / 1000;
 
 /// Returns the files that every namespace has.
 #[rustfmt::skip]
-fn files(namespace: &Namespace) -> [(&'static CStr, Sysctl<'_>); 11] {
+fn files(namespace: &Namespace) -> [(&'static CStr, Sysctl<'_>); 13] {
     let values = &namespace.tunables;
     [
         (c"autocorking_size", Any(&values.autocorking_size)),
@@ -39,7 +39,9 @@ fn files(namespace: &Namespace) -> [(&'static CStr, Sysctl<'_>); 11] {
         (c"smcr_max_links_per_lgr", Within(&values.smcr_max_links_per_lgr, 1..=2)),
         (c"smcr_max_recv_wr", Within(&values.smcr_max_recv_wr, REQUESTS)),
         (c"smcr_max_send_wr", Within(&values.smcr_max_send_wr, REQUESTS)),
+        (c"smcr_queue_pairs", Within(&values.smcr_queue_pairs, 0..=64)),
         (c"smcr_testlink_time", Within(&values.smcr_testlink_time, SECONDS)),
+        (c"smcr_traffic_class", Within(&values.smcr_traffic_class, 0..=255)),
     ]
 }
 

@@ -40,6 +40,11 @@ impl Sizes {
         usual: 64 << 10,
         most: 512 << 10,
     };
+    /// The sizes if both ends have agreed on large rings.
+    pub const LARGE: Sizes = Sizes {
+        most: 4 << 20,
+        ..Self::STANDARD
+    };
 }
 
 /// A ring that is ready for the peer's writes. It is a whole RMB.

@@ -3,7 +3,10 @@
 //! The receive buffer that each side lets the other write to.
 
 use super::{IsmId, Port};
-use crate::wire::{PeerId, Reader, Writer};
+use crate::wire::{flag, PeerId, Reader, Writer};
+
+/// Our flag in the reserved byte after the MTU.
+const ROCE_V2: u8 = 1;
 
 /// The size of an RMBE or a DMBE: 16 KiB times a power of two, up to 512 MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,6 +15,8 @@ pub struct BufferSize(u8);
 impl BufferSize {
     /// The largest size that RFC 7609 defines, 512 KiB.
     pub const MAX_RDMA: BufferSize = BufferSize(5);
+    /// The largest size that an elastic ring grows to, 4 MiB.
+    pub const MAX_ELASTIC: BufferSize = BufferSize(8);
     /// The largest size that an ISM device takes, 1 MiB.
     pub const MAX_ISM: BufferSize = BufferSize(6);
 
@@ -64,6 +69,8 @@ pub struct RdmaBuffer {
     pub psn: u32,
     /// InfiniBand's code for the path MTU: 1 for 256 bytes to 5 for 4096.
     pub mtu: u8,
+    /// In a version 1 Accept from smc_rs, the link uses RoCEv2.
+    pub is_roce_v2: bool,
     /// The RMB's rkey on this link.
     pub rkey: u32,
     /// The RMB's virtual address on this link.
@@ -95,7 +102,7 @@ impl RdmaBuffer {
         let rkey = reader.u32()?;
         let element = reader.u8()?;
         let token = reader.u32()?;
-        let [size_and_mtu, _] = reader.array()?;
+        let [size_and_mtu, flags] = reader.array()?;
         let address = reader.u64()?;
         reader.skip(1)?;
         Some(RdmaBuffer {
@@ -104,6 +111,7 @@ impl RdmaBuffer {
             queue_pair,
             psn: reader.u24()?,
             mtu: size_and_mtu & 0x0f,
+            is_roce_v2: flags & ROCE_V2 != 0,
             rkey,
             address,
             element,
@@ -121,7 +129,7 @@ impl RdmaBuffer {
         writer.u8(self.element);
         writer.u32(self.token);
         writer.u8(self.size.high_bits() | (self.mtu & 0x0f));
-        writer.zeros(1);
+        writer.u8(flag(self.is_roce_v2, ROCE_V2));
         writer.u64(self.address);
         writer.zeros(1);
         writer.u24(self.psn);

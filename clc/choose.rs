@@ -10,7 +10,7 @@ use super::{
     },
     Eid, Eids, GroupParams, IsmId, Options, Port, Proposal, Reason, Subnets,
 };
-use crate::wire::{Gid, List, PeerId, Version};
+use crate::wire::{Gid, List, PeerId, Roce, Version};
 
 /// What [`choose`] needs to know about the server, as seen from one TCP connection.
 pub trait Host {
@@ -55,6 +55,8 @@ pub enum Path {
         peer_id: PeerId,
         /// The client's port. Version 2 may leave its MAC zero until the Confirm.
         peer: Port,
+        /// The encapsulations that the link may use, the best first.
+        encapsulations: &'static [Roce],
     },
 }
 
@@ -171,6 +173,7 @@ fn rdma_path(
     Ok(Path::Rdma {
         peer_id: proposal.peer_id,
         peer: Port { gid, mac },
+        encapsulations: proposal.encapsulations(version),
     })
 }
 

@@ -2,6 +2,7 @@
 
 //! Enhanced connection establishment: our extensions, agreed in version 2.1's vendor fields.
 
+use super::RoceSet;
 use crate::wire::{Reader, Writer};
 
 /// Our vendor ID. It is a locally administered OUI, so it can't be a real vendor's.
@@ -26,10 +27,17 @@ impl Options {
     pub const RETURN: Options = Options(8);
     /// On SMC-R, a receiver may replace its ring while the stream runs.
     pub const ELASTIC_RINGS: Options = Options(0x100);
+    /// With elastic rings, a ring may grow to 4 MiB.
+    pub const LARGE_RINGS: Options = Options(0x200);
 
     /// The extensions that apply to SMC-R.
-    pub(super) const FOR_RDMA: Options =
-        Options(Self::FOR_ISM.0 | Self::KEY_NOTICES.0 | Self::BUNDLES.0 | Self::ELASTIC_RINGS.0);
+    pub(super) const FOR_RDMA: Options = Options(
+        Self::FOR_ISM.0
+            | Self::KEY_NOTICES.0
+            | Self::BUNDLES.0
+            | Self::ELASTIC_RINGS.0
+            | Self::LARGE_RINGS.0,
+    );
     /// The extensions that apply to SMC-D.
     pub const FOR_ISM: Options = Options(Self::URGENT_ECHO.0 | Self::RETURN.0);
     pub(super) const KNOWN: Options = Options(Self::FOR_RDMA.0 | Self::FOR_ISM.0);
@@ -59,15 +67,19 @@ impl Options {
         }
     }
 
-    /// Reads a Proposal's eight vendor bytes. Another vendor's bytes count as no options.
-    pub(super) fn read_offer(reader: &mut Reader<'_>) -> Option<Options> {
-        let (vendor, _reserved, bits) = (reader.u24()?, reader.u24()?, reader.u16()?);
-        Some(Options(if vendor == VENDOR_ID { bits } else { 0 }))
+    /// Reads a Proposal's eight vendor bytes. Another vendor's bytes say nothing.
+    pub(super) fn read_offer(reader: &mut Reader<'_>) -> Option<(Options, RoceSet)> {
+        let (vendor, [roce, _, _], bits) = (reader.u24()?, reader.array()?, reader.u16()?);
+        if vendor != VENDOR_ID {
+            return Some(Default::default());
+        }
+        Some((Options(bits), RoceSet(roce)))
     }
 
-    pub(super) fn write_offer(self, writer: &mut Writer<'_>) {
-        writer.u24(if self == Options::NONE { 0 } else { VENDOR_ID });
-        writer.zeros(3);
+    pub(super) fn write_offer(self, roce: RoceSet, writer: &mut Writer<'_>) {
+        let says_nothing = self == Options::NONE && roce == RoceSet::default();
+        writer.u24(if says_nothing { 0 } else { VENDOR_ID });
+        writer.bytes(&[roce.0, 0, 0]);
         writer.u16(self.0);
     }
 

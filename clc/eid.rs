@@ -27,6 +27,20 @@ impl Eid {
         valid.then_some(Eid(padded))
     }
 
+    /// Returns the system EID that all partitions of an s390 machine share, from a CPU's
+    /// identification number and the machine's type.
+    pub fn of_s390(ident: u32, machine: u16) -> Eid {
+        let mut name = *b"IBM-SYSZ-ISMSEID0000000000000000";
+        // The number's high digits name the partition, and are left out.
+        let mut digits = ident << 16 | u32::from(machine);
+        for letter in name.iter_mut().rev().take(8) {
+            let digit = char::from_digit(digits & 0xf, 16).unwrap_or('0');
+            *letter = digit.to_ascii_uppercase() as u8;
+            digits >>= 4;
+        }
+        Eid(name)
+    }
+
     /// Returns the EID with its padding.
     pub fn as_bytes(&self) -> &[u8; LEN] {
         &self.0

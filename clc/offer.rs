@@ -8,7 +8,7 @@ use super::{
         extension::{IsmOffer, RdmaOffer, V2Offer},
         V1Offer,
     },
-    Eids, IsmId, Options, Port, Proposal, Subnets,
+    Eids, IsmId, Options, Port, Proposal, RoceSet, Subnets,
 };
 use crate::wire::{PeerId, Version};
 
@@ -23,6 +23,8 @@ pub struct Offer<'a> {
     pub subnets: Option<Subnets>,
     /// A port for SMC-R version 1.
     pub rdma_v1: Option<Port>,
+    /// The encapsulations that `rdma_v1` has.
+    pub roce: RoceSet,
     /// A port for SMC-R version 2, which also needs a user EID.
     pub rdma_v2: Option<Port>,
     /// A device for SMC-D version 1. If it has a fabric, it is version 2's first choice too.
@@ -50,6 +52,7 @@ impl Proposal {
             peer_id: offer.peer_id,
             mac: v1_port.or(offer.rdma_v2).unwrap_or_default().mac,
             options: v2.map_or(Options::NONE, |_| offer.options.and(Options::KNOWN)),
+            roce: v1_port.map_or(RoceSet::default(), |_| offer.roce),
             v1,
             v2,
         })

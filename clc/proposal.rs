@@ -13,7 +13,7 @@
 pub(super) mod extension;
 
 use super::header::{Header, Kind, Types, SMCR};
-use super::{Frame, IsmId, Options, Subnets};
+use super::{Frame, IsmId, Options, RoceSet, Subnets};
 use crate::wire::{Gid, Mac, PeerId, Reader, Version, Writer};
 use extension::V2Offer;
 
@@ -43,6 +43,8 @@ pub struct Proposal {
     pub v2: Option<V2Offer>,
     /// The extensions that are offered with version 2.1.
     pub options: Options,
+    /// The encapsulations of the port for SMC-R version 1.
+    pub roce: RoceSet,
 }
 
 /// The version 1 part of a Proposal, with at least one transport.
@@ -110,7 +112,7 @@ impl Proposal {
             writer.u64(device.halves().0);
             writer.u16(device.fabric);
             writer.u16(self.v2.as_ref().map_or(0, |_| extension_offset(v1)));
-            self.options.write_offer(writer);
+            self.options.write_offer(self.roce, writer);
             writer.zeros(ISM_AREA_RESERVED);
         }
         if let Some(v1) = v1 {
@@ -136,6 +138,7 @@ impl Proposal {
             v1: None,
             v2: None,
             options: Options::NONE,
+            roce: RoceSet::default(),
         };
         let gid = reader.array()?;
         proposal.mac = reader.array()?;
@@ -150,7 +153,11 @@ impl Proposal {
             let first_half = reader.u64()?;
             device = IsmId::from_halves(reader.u16()?, first_half, 0);
             claimed_offset = reader.u16()?;
-            proposal.options = Options::read_offer(reader)?;
+            (proposal.options, proposal.roce) = Options::read_offer(reader)?;
+            reader.skip(ISM_AREA_RESERVED)?;
+        } else if subnets_offset == ISM_AREA_LEN {
+            reader.skip(ISM_AREA_LEN - ISM_AREA_TAIL)?;
+            (_, proposal.roce) = Options::read_offer(reader)?;
             reader.skip(ISM_AREA_RESERVED)?;
         } else {
             if subnets_offset > ISM_AREA_LEN {

@@ -88,6 +88,7 @@ reasons! {
     SIMULTANEOUS_OPEN = 0x7f14_0000: "both ends connected at once, so neither is the server",
     EXCLUDED = 0x7f15_0000: "the port or the peer is excluded",
     UNLOADING = 0x7f16_0000: "the module is about to be unloaded",
+    ROCE_VERSION = 0x7f17_0000: "the two adapters have no version of RoCE in common",
 
     // These say why a connection has returned to TCP.
     RETURN_DRAINED = 0x7f20_0000: "returned to TCP by an administrator",

@@ -30,7 +30,7 @@ mod timers;
 
 pub(super) use self::{
     charging::Payer,
-    chunks::Chunks,
+    chunks::{Chunks, Keep, SPENT_MS},
     copy_lock::READER_RETRY_MS,
     send_queue::SendQueue,
     shared_state::Guard,

@@ -28,7 +28,9 @@ pub use reachability::AcceptTiming;
 use self::{dispatch::GroupLink, reachability::Reachability};
 use super::{
     link::{Link, QueueConfig},
+    owners::Owners,
     rmb_pool::RmbPool,
+    spread::Load,
     tokens::TokenTable,
     GroupSettings, Host, Path, Port, Waiter,
 };
@@ -67,6 +69,18 @@ pub struct GroupKey {
     pub options: Options,
 }
 
+/// What a first contact creates a group from.
+#[derive(Clone, Copy)]
+pub struct NewGroup<'a> {
+    pub key: GroupKey,
+    /// The GID of the peer's port.
+    pub peer: Gid,
+    /// The peer ID by which the peer knows us.
+    pub own_peer_id: PeerId,
+    pub params: &'a GroupParams,
+    pub settings: GroupSettings,
+}
+
 /// Whether a group can carry connections.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -84,8 +98,6 @@ pub(super) struct Resources {
     down: Option<Reason>,
     /// The handshakes that wait for the first link or for a reachability check.
     waiters: KVec<Arc<dyn Waiter>>,
-    /// The send buffer for the one long LLC message that adding a link takes in version 2.
-    long_message: Option<Pages>,
 }
 
 impl Resources {
@@ -95,7 +107,6 @@ impl Resources {
             tokens: TokenTable::new()?,
             down: None,
             waiters: KVec::new(),
-            long_message: None,
         })
     }
 
@@ -125,6 +136,8 @@ pub(super) struct State {
     /// When a member last left.
     pub(super) last_used: Instant,
     next_tick: Instant,
+    /// The links' completions in the last tick.
+    completions: u32,
     /// When to look for RMBs to free, if that is before the next tick.
     next_reclaim: Option<Instant>,
     ports_changed: bool,
@@ -149,6 +162,7 @@ impl State {
             members: 0,
             last_used: sys::now(),
             next_tick: sys::now().after(llc::TICK_MS),
+            completions: 0,
             next_reclaim: None,
             ports_changed: false,
             policies_changed: false,
@@ -207,7 +221,12 @@ pub struct Group {
     id: u32,
     /// The GID of the peer's port in the first contact.
     pub first_peer: Gid,
+    /// The peer ID by which the peer knows us.
+    pub own_peer_id: PeerId,
+    /// This tells the groups with one peer apart, and so gives them different completion vectors.
+    pub(super) ordinal: u32,
     pub(super) settings: GroupSettings,
+    pub(super) owners: Owners,
     host: &'static dyn Host,
     /// Some RMB needs a DMA sync before the CPU can see the peer's writes.
     pub(super) needs_sync: Atomic<bool>,
@@ -231,24 +250,27 @@ fn table<T: Clone + Default>(len: usize) -> Result<KVVec<T>> {
 impl Group {
     /// Creates a group that has no link yet.
     pub(super) fn new(
-        key: GroupKey,
-        first_peer: Gid,
-        params: &GroupParams,
-        settings: GroupSettings,
+        new: &NewGroup<'_>,
+        ordinal: u32,
         host: &'static dyn Host,
     ) -> Result<Arc<Self>> {
+        let (key, params) = (new.key, new.params);
         let capacity = match key.role {
             Role::Server => params.max_connections.into(),
             // A client's sockets may outlast the server's, which has then accepted others.
             Role::Client => llc::MAX_RMBS as u32,
         };
         let state = State::new(key.version, params)?;
+        let owners = Owners::new()?;
         let group = pin_init!(Self {
             key,
             capacity,
             id: u32::from_ne_bytes(sys::random()) << 8,
-            first_peer,
-            settings,
+            first_peer: new.peer,
+            own_peer_id: new.own_peer_id,
+            ordinal,
+            settings: new.settings,
+            owners,
             host,
             needs_sync: Atomic::new(false),
             links <- pin_init::pin_init_array_from_fn(|_| Link::new()),
@@ -271,10 +293,27 @@ impl Group {
         self.state.lock().params.options
     }
 
+    /// Returns what the group carries, unless it takes no more connections.
+    pub(super) fn load(&self) -> Option<Load> {
+        let state = self.state.lock();
+        let (status, connections) = (state.status(), state.resources.tokens.count());
+        let has_room = state.members < self.capacity
+            && connections < state.params.max_connections.into()
+            && !state.is_out_of_sync;
+        (has_room && !matches!(status, Status::Down(_))).then_some(Load {
+            connections,
+            completions: state.completions,
+            is_up: status == Status::Up,
+        })
+    }
+
     /// Creates the queue pair of a link. The caller holds `setup`.
     fn open_link(self: &Arc<Self>, id: LinkId, port: Port) -> Result<LinkEnd> {
+        // The peer's address keeps the first groups of all peers from sharing a vector.
+        let first_vector = self.key.peer_address.segments().into_iter().map(u32::from);
         let config = QueueConfig {
-            bundles: self.options().has(Options::BUNDLES),
+            options: self.options(),
+            vector: first_vector.fold(self.ordinal, u32::wrapping_add),
             send_depth: self.settings.max_send_requests,
             receive_depth: self.settings.max_receive_requests,
         };
@@ -291,7 +330,8 @@ impl Group {
             let state = self.state.lock();
             state.control.as_ref().ok_or(ENOLINK)?.attrs(id).ours
         };
-        self.link(id).connect(&ours, theirs, gateway)
+        self.link(id)
+            .connect(&ours, theirs, gateway, self.key.path.traffic_class)
     }
 
     /// Creates a memory region for `pages` on a link, or returns `None` if the link isn't open. The

@@ -4,15 +4,15 @@
 
 use super::{
     failed_links::{Failures, Peer},
-    group::{Group, GroupKey, Status},
+    group::{Group, GroupKey, NewGroup, Status},
     member::Member,
-    GroupSettings, Host, Path, Waiter,
+    spread, Host, Path, Waiter,
 };
 use crate::{
-    clc::{GroupParams, Reason},
+    clc::{Options, Reason},
     llc::{LinkEnd, LinkId},
     sys::{self, ib, invariant, RcuVec},
-    wire::{Gid, Role},
+    wire::{PeerId, Role},
 };
 use core::net::Ipv6Addr;
 use kernel::{
@@ -77,27 +77,47 @@ impl GroupList {
         Some(found)
     }
 
-    /// Creates a group whose first link will go to the port `peer`, and returns its first member.
-    fn create(
-        &mut self,
-        key: GroupKey,
-        peer: &Gid,
-        params: &GroupParams,
-        settings: GroupSettings,
-    ) -> Result<Member, Reason> {
-        if self.all.len() >= MAX_GROUPS
-            || self.with_peer(&PeerKey::of(&key)).len() >= MAX_GROUPS_PER_PEER
-        {
+    /// Creates a group, and returns its first member.
+    fn create(&mut self, new: &NewGroup<'_>) -> Result<Member, Reason> {
+        let others = self.with_peer(&PeerKey::of(&new.key));
+        if self.all.len() >= MAX_GROUPS || others.len() >= MAX_GROUPS_PER_PEER {
             return Err(Reason::LINK_GROUP_LIMIT);
         }
-        let group =
-            Group::new(key, *peer, params, settings, self.host).map_err(|_| Reason::MEMORY)?;
+        let is_free = |ordinal: &u32| others.iter().all(|other| other.ordinal != *ordinal);
+        let ordinal = (0..MAX_GROUPS_PER_PEER as u32).find(is_free).unwrap_or(0);
+        let group = Group::new(new, ordinal, self.host).map_err(|_| Reason::MEMORY)?;
         let member = Member::join(&group).ok_or(Reason::MEMORY)?;
         if self.insert(&group).is_err() {
             self.remove(&group);
             return Err(Reason::MEMORY);
         }
         Ok(member)
+    }
+
+    /// On a server, joins the least loaded of a peer's groups that are up, or creates another if
+    /// that one is loaded and the peer has fewer than `most`.
+    fn spread(&mut self, new: &NewGroup<'_>, most: u32) -> Option<Placement> {
+        let others = self.with_peer(&PeerKey::of(&new.key));
+        let suits = |group: &&Arc<Group>| group.key == new.key && group.serves(&new.peer);
+        let loads = others.iter().filter(suits);
+        let loads = loads.filter_map(|group| Some((group.clone(), group.load()?)));
+        // A client that spreads its connections itself has groups under several peer IDs.
+        let has_other_id = |group: &&Arc<Group>| {
+            let peer_id = new.key.peer_id;
+            group.key != new.key
+                && GroupKey {
+                    peer_id,
+                    ..group.key
+                } == new.key
+        };
+        let most = most.saturating_sub(others.iter().filter(has_other_id).count() as u32);
+        let spread = spread::choose(loads, most, self.all.len())?;
+        if spread.wants_another && self.failures.may_try(&Peer::client(new.key, new.peer)) {
+            if let Ok(member) = self.create(new) {
+                return Some(Placement::First(member));
+            }
+        }
+        Member::join(&spread.lightest).map(Placement::Existing)
     }
 
     /// Adds `group` to both lists. After a failure, `remove` undoes what was done.
@@ -169,17 +189,22 @@ impl Groups {
         pin_init!(Self { devices <- RcuVec::new(), groups <- new_mutex!(list) })
     }
 
-    /// On a server, finds or creates the group for a connection from the client's port `peer`.
+    /// On a server, finds the group for a connection, or creates the `new` one. The peer's
+    /// connections are spread over up to `queue_pairs` groups.
     pub fn place(
         &self,
-        key: GroupKey,
-        peer: &Gid,
-        params: &GroupParams,
-        settings: GroupSettings,
+        new: &NewGroup<'_>,
+        queue_pairs: u32,
         waiter: &Arc<dyn Waiter>,
     ) -> Result<Placement, Reason> {
         sys::might_sleep();
+        let (key, peer) = (new.key, &new.peer);
         let mut groups = self.groups.lock();
+        if queue_pairs > 1 {
+            if let Some(placement) = groups.spread(new, queue_pairs) {
+                return Ok(placement);
+            }
+        }
         let join_if_up = |group: &Arc<Group>| {
             if !group.serves(peer) || group.status(None) != Status::Up {
                 return None;
@@ -205,9 +230,7 @@ impl Groups {
         };
         match groups.pick(&key, wait_or_join) {
             Some(placement) => Ok(placement),
-            None => groups
-                .create(key, peer, params, settings)
-                .map(Placement::First),
+            None => groups.create(new).map(Placement::First),
         }
     }
 
@@ -232,6 +255,33 @@ impl Groups {
         groups.failures.may_try(server) || groups.with_peer(&peer).iter().any(works)
     }
 
+    /// On a client, chooses one of the `own_ids` to propose to the server at `address`. A server
+    /// keeps a group for each ID, so this spreads the connections to one that doesn't do so itself.
+    /// Returns `None` if no such server has a group that is up.
+    pub fn spread_by_peer_id(
+        &self,
+        namespace: u64,
+        address: Ipv6Addr,
+        path: &Path,
+        mut own_ids: impl ExactSizeIterator<Item = PeerId>,
+    ) -> Option<PeerId> {
+        sys::might_sleep();
+        let peer = PeerKey {
+            namespace,
+            address,
+            we_are_server: false,
+        };
+        let groups = self.groups.lock();
+        let suits =
+            |group: &&Arc<Group>| group.key.path == *path && group.options() == Options::NONE;
+        let others = groups.with_peer(&peer).iter().filter(suits);
+        let loads = others.filter_map(|group| Some((group.own_peer_id, group.load()?)));
+        let spread = spread::choose(loads.clone(), own_ids.len() as u32, groups.all.len())?;
+        let is_unused = |id: &PeerId| loads.clone().all(|(used, _)| used != *id);
+        let another = spread.wants_another.then(|| own_ids.find(is_unused));
+        another.flatten().or(Some(spread.lightest))
+    }
+
     /// Records how a first contact with `peer` has ended. If its link never came up, `wasted_ms` is
     /// how long the connection waited for it.
     pub fn record_first_contact(&self, peer: Peer, wasted_ms: Option<u32>) {
@@ -244,15 +294,9 @@ impl Groups {
     }
 
     /// On a client at first contact, creates a group and returns its first member.
-    pub fn create(
-        &self,
-        key: GroupKey,
-        peer: &Gid,
-        params: &GroupParams,
-        settings: GroupSettings,
-    ) -> Result<Member, Reason> {
+    pub fn create(&self, new: &NewGroup<'_>) -> Result<Member, Reason> {
         sys::might_sleep();
-        self.groups.lock().create(key, peer, params, settings)
+        self.groups.lock().create(new)
     }
 
     /// On a client at a subsequent contact, joins the group whose link the server's Accept names.

@@ -3,18 +3,21 @@
 //! An SMC-R link: one queue pair, which connections share with their group's LLC messages.
 
 use super::{
+    adapter::MIN_SEND_DEPTH,
     bundles,
+    mapping_wait::wait_for_mapping,
     quirks::{self, Quirks},
     waiting::WaitingSenders,
     Port,
 };
 use crate::{
+    clc::Options,
     llc::{self, rkey::RMB_ADDRESS, LinkActivity, LinkEnd},
     sys::{
         self,
         errno::{ENOLINK, EOPNOTSUPP},
         ib::{
-            Batch, Completion, Device, Domain, Path, QueuePair, QueuePairConfig, Region, SendQueue,
+            Batch, Completion, Domain, Path, QueuePair, QueuePairConfig, Region, SendQueue,
             Workarounds,
         },
         new_bh_lock, BhLock, Drain, Pages,
@@ -22,17 +25,26 @@ use crate::{
     wire::{Mac, Version},
 };
 use core::mem::{replace, take};
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 /// How many work requests data never takes, so that LLC messages always fit.
 const RESERVED: u32 = 3 * llc::WINDOW as u32;
 /// The fewest work requests that a sender is admitted for: an RDMA write on each side of the ring's
 /// wrap, and a CDC message.
 const MIN_DATA_REQUESTS: u32 = 3;
+/// The most work requests for data that are outstanding towards a peer without extensions. The C
+/// module posts 48 receives, and each message beyond those would stall the link for a retry.
+const PLAIN_DATA_REQUESTS: u32 = 32;
+/// The most receives on a device that has only one segment for each, so that each holds the longest
+/// message.
+const MAX_LONG_RECEIVES: u32 = 128;
 /// How often one run of the tasklet polls the completion queue, at most.
 const BATCHES_PER_DRAIN: usize = 8;
 /// A packet sequence number has 24 bits.
 const PSN_MASK: u32 = 0xff_ffff;
+
+// Data gets at least as many work requests as the reserve.
+const _: () = assert!(MIN_SEND_DEPTH >= 2 * RESERVED);
 
 /// What a link reports, in order and with its send queue unlocked. None of these may sleep.
 pub(super) trait LinkEvents {
@@ -51,33 +63,40 @@ pub(super) trait LinkEvents {
 pub(super) struct QueueConfig {
     pub(super) send_depth: u32,
     pub(super) receive_depth: u32,
-    /// Both ends have agreed to bundles.
-    pub(super) bundles: bool,
+    /// The extensions that both ends have agreed to.
+    pub(super) options: Options,
+    /// Any number, which picks one of the completion vectors near the device.
+    pub(super) vector: u32,
 }
 
 impl QueueConfig {
-    /// Fits this to `device`. The result asks for no inline sends.
-    fn fit_to(self, device: &Device, version: Version) -> Result<QueuePairConfig> {
-        let limits = &device.limits;
-        // Both queues share one completion queue.
-        let max_depth = limits.work_requests.min(limits.completions / 2);
-        let wanted = self.send_depth.max(2 * RESERVED);
+    /// Fits this to the device of `port`. The result asks for no inline sends.
+    fn fit_to(self, port: &Port, version: Version) -> Result<QueuePairConfig> {
+        let adapter = port.device.adapter();
+        let max_depth = adapter.max_depth();
+        let wanted = self.send_depth.max(MIN_SEND_DEPTH);
         let send_depth = wanted
             .checked_next_power_of_two()
             .and_then(|wanted| wanted.min(max_depth).checked_ilog2())
             .map(|bits| 1 << bits)
-            .filter(|&depth| depth >= 2 * RESERVED)
+            .filter(|&depth| depth >= MIN_SEND_DEPTH)
             .ok_or(ENOSPC)?;
-        let quirks = Quirks::of(device.driver);
+        let has_two_segments = adapter.limits.receive_segments >= 2;
+        let mut receive_depth = self.receive_depth.min(max_depth);
+        if version == Version::V2 && !has_two_segments {
+            receive_depth = receive_depth.min(MAX_LONG_RECEIVES);
+        }
+        // Two ports of one device share its vectors.
+        let vector = self.vector.wrapping_add(port.source.port);
+        let quirks = adapter.quirks;
         Ok(QueuePairConfig {
             send_depth,
-            receive_depth: self.receive_depth.min(max_depth),
+            receive_depth,
             max_inline: 0,
-            bundles: self.bundles,
-            overflow: match version {
-                Version::V1 => 0,
-                Version::V2 => llc::MAX_SIZE as u32,
-            },
+            bundles: self.options.has(Options::BUNDLES),
+            longest_message: (version == Version::V2).then_some(llc::MAX_SIZE as u32),
+            has_two_segments,
+            vector: vector.checked_rem(adapter.nearby_vectors()).unwrap_or(0),
             workarounds: Workarounds {
                 interrupt_self: quirks.interrupt_self,
                 fence_registrations: quirks.fence_registrations,
@@ -105,6 +124,8 @@ struct State {
     /// The port that the link is open on, and its protection domain.
     port: Option<(Port, Arc<Domain>)>,
     waiting: WaitingSenders,
+    /// How many of the send queue's work requests data never takes.
+    reserved: u32,
     bundles: bool,
     quirks: Quirks,
     /// A work request was refused or has failed, which leaves the queue in no known state.
@@ -115,6 +136,8 @@ struct State {
     stuck: bool,
     /// A message has arrived since `take_has_received`.
     has_received: bool,
+    /// The completions since `take_completions`.
+    completions: u32,
 }
 
 impl State {
@@ -140,6 +163,8 @@ impl State {
             }
         }
         self.stuck &= !has_sent;
+        let count = batch.completions().len() as u32;
+        self.completions = self.completions.wrapping_add(count);
         has_sent
     }
 
@@ -188,19 +213,23 @@ impl Link {
     ) -> Result<LinkEnd> {
         sys::might_sleep();
         let Port { device, source } = &port;
-        let config = wanted.fit_to(device, version)?;
+        let config = wanted.fit_to(&port, version)?;
         let mtu = device.mtu(source)?;
-        let domain = Domain::new(device)?;
+        let domain = Domain::new(device, wait_for_mapping)?;
         let batch = Batch::new(&config)?;
-        let create = |&max_inline: &u32| {
+        let mut created = Err(EINVAL);
+        for &max_inline in quirks::inline_sizes(device.driver) {
             let config = QueuePairConfig {
                 max_inline,
                 ..config
             };
-            QueuePair::new(&domain, *source, &config, owner.clone()).ok()
-        };
-        let mut inline_sizes = quirks::inline_sizes(device.driver).iter();
-        let queue_pair = inline_sizes.find_map(create).ok_or(ENOMEM)?;
+            created = QueuePair::new(&domain, *source, &config, owner.clone());
+            if matches!(created, Ok(_) | Err(EAGAIN)) {
+                break;
+            }
+        }
+        let queue_pair =
+            created.inspect_err(|&error| domain.log_refusal("create a queue pair", error))?;
         let end = LinkEnd {
             port: port.name(),
             queue_pair: queue_pair.number(),
@@ -213,6 +242,11 @@ impl Link {
         state.quirks = Quirks::of(device.driver);
         state.port = Some((port, domain));
         state.bundles = config.bundles;
+        state.reserved = if wanted.options == Options::NONE {
+            RESERVED.max(config.send_depth.saturating_sub(PLAIN_DATA_REQUESTS))
+        } else {
+            RESERVED
+        };
         Ok(end)
     }
 
@@ -234,12 +268,19 @@ impl Link {
     }
 
     /// Connects the queue pair to the peer's, directly or through the router `gateway`.
-    pub(super) fn connect(&self, ours: &LinkEnd, theirs: &LinkEnd, gateway: Option<Mac>) -> Result {
+    pub(super) fn connect(
+        &self,
+        ours: &LinkEnd,
+        theirs: &LinkEnd,
+        gateway: Option<Mac>,
+        traffic_class: u8,
+    ) -> Result {
         sys::might_sleep();
         let path = Path {
             gid: theirs.port.gid,
             next_hop: gateway.unwrap_or(theirs.port.mac),
             hop_limit: if gateway.is_some() { 64 } else { 1 },
+            traffic_class,
             queue_pair: theirs.queue_pair,
             psn: theirs.psn,
             mtu: theirs.mtu.min(ours.mtu),
@@ -253,6 +294,9 @@ impl Link {
         // The tasklet may have run for a completion in the meantime, and found no queue pair.
         let mut state = self.state.lock();
         state.queue_pair.insert(queue_pair).schedule_drain();
+        if let (Err(error), Some((_, domain))) = (result, &state.port) {
+            domain.log_refusal("connect a queue pair", error);
+        }
         result
     }
 
@@ -282,13 +326,8 @@ impl Link {
         drop(state);
     }
 
-    /// Returns the size of the largest RMB that the device can register, while the link is open.
-    pub(super) fn largest_rmb(&self) -> Option<u32> {
-        let pages = self.port()?.device.limits.region_pages;
-        Some(pages.saturating_mul(PAGE_SIZE as u32))
-    }
-
-    /// Creates a memory region for the RMB in `pages`, or returns `None` if the link isn't open.
+    /// Creates a memory region for the RMB in `pages`, or returns `None` if the link isn't open. It
+    /// fails with `EAGAIN` or `E2BIG` if a smaller RMB might succeed.
     pub(super) fn create_region(&self, pages: &Pages) -> Result<Option<Arc<Region>>> {
         sys::might_sleep();
         let (domain, bundles) = {
@@ -299,7 +338,16 @@ impl Link {
         let Some(domain) = domain else {
             return Ok(None);
         };
-        let region = Region::new(&domain, pages.clone(), RMB_ADDRESS)?;
+        let adapter = domain.device.adapter();
+        let page_size = |alignment| adapter.page_size(pages.len(), alignment);
+        let region = Region::new(
+            &domain,
+            pages,
+            RMB_ADDRESS,
+            adapter.largest_piece(),
+            page_size,
+        )
+        .inspect_err(|&error| domain.log_refusal("create a memory region", error))?;
         // A DMA sync would overwrite the bytes that the CPU has copied there from a bundle.
         if bundles && region.needs_sync {
             return Err(EOPNOTSUPP);
@@ -326,12 +374,10 @@ impl Link {
         stage: impl FnOnce(&mut SendQueue, u32) -> Result<Notice>,
     ) -> Result<Option<Notice>> {
         let state = &mut *self.state.lock();
+        let reserved = state.reserved;
         let queue_pair = state.working()?;
         let queue = queue_pair.send_queue();
-        let room = queue
-            .free()
-            .saturating_sub(RESERVED)
-            .min(queue.room_in_chain());
+        let room = room_for_data(queue, reserved).min(queue.room_in_chain());
         if room < MIN_DATA_REQUESTS {
             state.waiting.set(slot, true);
             return Ok(None);
@@ -352,6 +398,18 @@ impl Link {
     /// Returns whether a message has arrived since the last call.
     pub(super) fn take_has_received(&self) -> bool {
         take(&mut self.state.lock().has_received)
+    }
+
+    /// Returns how many completions there have been since the last call.
+    pub(super) fn take_completions(&self) -> u32 {
+        take(&mut self.state.lock().completions)
+    }
+
+    /// Unmaps the chunks that connections have freed.
+    pub(super) fn unmap_unused(&self) {
+        if let Some(queue_pair) = &mut self.state.lock().queue_pair {
+            queue_pair.send_queue().unmap_unused();
+        }
     }
 
     /// Returns what the link has done since the last call.
@@ -422,11 +480,22 @@ impl Link {
     /// Takes the next waiting sender's slot, if the send queue has room for it.
     fn next_waiting_sender(&self) -> Option<usize> {
         let mut state = self.state.lock();
-        if state.working().ok()?.send_queue().free() < RESERVED + MIN_DATA_REQUESTS {
+        let reserved = state.reserved;
+        if room_for_data(state.working().ok()?.send_queue(), reserved) < MIN_DATA_REQUESTS {
             return None;
         }
         state.waiting.pop()
     }
+}
+
+/// Returns how many work requests data may take now. While mappings fail, senders take turns with
+/// the queue's own buffer.
+#[inline]
+fn room_for_data(queue: &SendQueue, reserved: u32) -> u32 {
+    if queue.lacks_mappings() {
+        return 0;
+    }
+    queue.free().saturating_sub(reserved)
 }
 
 #[inline]

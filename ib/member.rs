@@ -53,6 +53,8 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
+        // The token is still ours, so no other connection has its index.
+        self.group.owners.take(index_of(self.token));
         let mut state = self.group.state.lock();
         state.resources.tokens.free(self.token);
         state.members = invariant::sub(state.members, 1);
@@ -158,8 +160,14 @@ impl Channel {
     #[inline]
     pub fn sync_for_cpu(&self, span: Span, link: LinkId) {
         if self.member.group.needs_sync.load(Relaxed) {
-            self.rmbe.sync_for_cpu(span, link);
+            self.rmbe.syncer.sync_for_cpu(span, link);
         }
+    }
+
+    /// Returns whether bytes that the peer has written over `link` can still be read. They can't if
+    /// they were in a bounce buffer, and the link has been closed.
+    pub fn can_sync(&self, link: LinkId) -> bool {
+        !self.member.group.needs_sync.load(Relaxed) || self.rmbe.syncer.has(link)
     }
 
     /// Records that the connection is over, after it has `received` so many bytes. Its RMBEs are

@@ -20,6 +20,9 @@ use core::net::Ipv6Addr;
 /// The bytes of a PNET ID.
 type PnetId = [u8; 16];
 
+/// The bits of a traffic class that ECN uses, and that the adapter sets itself.
+const ECN_BITS: u8 = 3;
+
 /// A physical network.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Network {
@@ -41,15 +44,20 @@ pub struct Path {
     /// The index of the only interface that links may use, if a binding, a mark or a routing rule
     /// has chosen it.
     pub confined_to: Option<u32>,
+    /// The traffic class of the RoCE packets, without the bits of ECN. A queue pair has only one.
+    pub(super) traffic_class: u8,
 }
 
 impl Path {
     /// Finds the path of `sock`, whose route names `interface`, which may have a `pnet_id`. This
     /// fails unless the segments really leave by that interface. It sleeps.
+    ///
+    /// A `traffic_class` takes the place of the sock's.
     pub fn find(
         sock: &Sock,
         interface: &Interface,
         pnet_id: Option<PnetId>,
+        traffic_class: Option<u8>,
     ) -> Result<Self, Reason> {
         sys::might_sleep();
         let mut path = Self {
@@ -59,6 +67,7 @@ impl Path {
             gateway: None,
             is_local: sock.route() == Route::Local,
             confined_to: None,
+            traffic_class: traffic_class.unwrap_or(sock.traffic_class()) & !ECN_BITS,
         };
         if path.is_local {
             return Ok(path);

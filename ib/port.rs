@@ -2,20 +2,21 @@
 
 //! A device's port, with the GID that a link would use on it.
 
-use super::quirks::Quirks;
+use super::{adapter::Adapter, quirks::Quirks, Unusable};
 use crate::{
     clc,
     sys::{
         self,
         errno::ENETUNREACH,
-        ib::{Device, Roce, Source},
+        ib::{Device, Source},
         net::Interface,
     },
-    wire::{Gid, Mac, Version},
+    wire::{Gid, Mac, Roce, Version},
 };
 use core::net::Ipv6Addr;
 use kernel::{
     error::{code::EAGAIN, Result},
+    page::PAGE_SIZE,
     sync::Arc,
     time::{delay::fsleep, Delta},
 };
@@ -42,6 +43,21 @@ impl AddressKind {
     }
 }
 
+impl Device {
+    pub(super) fn adapter(&self) -> Adapter<'_> {
+        Adapter {
+            limits: &self.limits,
+            quirks: Quirks::of(self.driver),
+            host_page: PAGE_SIZE as u32,
+        }
+    }
+
+    /// Returns why the device can't carry links, if it can't.
+    pub fn why_unusable(&self) -> Option<Unusable> {
+        self.adapter().why_unusable()
+    }
+}
+
 /// A port of an RDMA device, with one of its GIDs.
 #[derive(Clone)]
 pub struct Port {
@@ -60,10 +76,21 @@ impl Port {
         }
     }
 
-    /// Returns whether `device` can carry links of `version`.
-    pub fn supports(device: &Device, version: Version) -> bool {
-        // Version 2's longest messages are received in two segments.
-        device.limits.receive_segments >= if version == Version::V2 { 2 } else { 1 }
+    /// Returns the port with the same GID in the encapsulation `roce`, if it has that.
+    pub fn with_roce(&self, roce: Roce) -> Option<Self> {
+        if self.source.roce == roce {
+            return Some(self.clone());
+        }
+        let source = self
+            .device
+            .find_source(&self.interface()?, self.source.gid, roce)?;
+        let device = self.device.clone();
+        (source.port == self.source.port).then_some(Self { device, source })
+    }
+
+    /// Returns how many groups one peer's connections may be spread over, given that `setting`.
+    pub fn queue_pairs(&self, setting: u32) -> u32 {
+        self.device.adapter().queue_pairs(setting)
     }
 
     /// Returns the port as CLC and LLC messages name it.

@@ -9,6 +9,7 @@ const IRDMA: u32 = 9;
 const QEDR: u32 = 11;
 const RXE: u32 = 14;
 const ERDMA: u32 = 19;
+const MANA: u32 = 20;
 const IONIC: u32 = 21;
 
 /// The drivers whose source copies a kernel client's inline bytes whole, and posts their length.
@@ -50,6 +51,12 @@ pub struct Quirks {
     pub poll_for_failures: bool,
     /// A port may be on a tunnel, whose subnet says nothing about that of a network card.
     pub may_be_on_tunnel: bool,
+    /// The device's completion vectors stand for no interrupts, so more queue pairs gain nothing.
+    pub lacks_interrupts: bool,
+    /// The driver makes reliable-connected queue pairs only for programs.
+    pub lacks_kernel_queue_pairs: bool,
+    /// The driver gives every fast registration the host's page size, whichever was asked for.
+    pub has_only_host_pages: bool,
 }
 
 impl Quirks {
@@ -64,6 +71,16 @@ impl Quirks {
                 destroy_in_background: true,
                 poll_for_failures: true,
                 may_be_on_tunnel: true,
+                lacks_interrupts: true,
+                ..Self::default()
+            },
+            ERDMA => Self {
+                has_only_host_pages: true,
+                ..Self::default()
+            },
+            MANA => Self {
+                lacks_kernel_queue_pairs: true,
+                ..Self::default()
             },
             _ => Self::default(),
         }

@@ -5,17 +5,18 @@
 
 use super::{
     group::{Group, State},
+    regions::{Regions, Syncer},
     rmb_pool::{Rmb, ELASTIC_KEYS, PLAIN_KEYS},
     Waiter,
 };
 use crate::{
     budget,
-    cdc::{Offer, Span},
+    cdc::Offer,
     clc::{BufferSize, Options, Reason},
     llc::{LinkDownReason, LinkId, PerLink, RkeyState},
     sys::{self, invariant, Pages},
 };
-use kernel::sync::Arc;
+use kernel::{prelude::*, sync::Arc};
 
 /// The only element of an RMB, while a connection has it. Dropping it gives the RMB back to the
 /// group, zeroed if it is `reusable` and quarantined otherwise.
@@ -28,6 +29,7 @@ pub struct Rmbe {
     pub(super) reusable: bool,
     /// The RMB's index in the group's pool, and in `llc::Control`'s table of rkeys.
     pub index: usize,
+    pub(super) syncer: Syncer,
     group: Arc<Group>,
 }
 
@@ -39,6 +41,7 @@ impl Rmbe {
             written: 0,
             reusable: true,
             index,
+            syncer: rmb.regions.syncer(),
             group: group.clone(),
         }
     }
@@ -100,16 +103,28 @@ impl Rmbe {
         Some(Self::new(group, index, rmb))
     }
 
-    /// Creates an RMB of up to `size` whose size `suits`, and adds it to the group.
+    /// Creates the largest RMB of up to `size` whose size `suits`, and adds it to the group.
     fn create(
         group: &Arc<Group>,
         size: BufferSize,
         suits: impl Fn(BufferSize) -> bool,
     ) -> Result<Self, Reason> {
-        let mut rmb = allocate_largest(group, size, suits)?;
-        let _setup = group.setup.lock();
-        let rkeys = create_regions(group, &mut rmb)?;
-        Self::add_to_group(group, rmb, rkeys)
+        let mut failure = None;
+        let sizes = core::iter::successors(Some(size), |size| size.smaller());
+        // Memory, DMA mappings and a device's limits may each allow only a smaller RMB.
+        for size in sizes.filter(|&size| suits(size)) {
+            let Ok(rmb) = allocate(group, size) else {
+                continue;
+            };
+            let _setup = group.setup.lock();
+            match create_regions(group, &rmb) {
+                Ok(rkeys) if rkeys.0 == [None; 3] => return Err(Reason::NO_ACTIVE_LINK),
+                Ok(rkeys) => return Self::add_to_group(group, rmb, rkeys),
+                Err(EAGAIN | E2BIG) => failure = Some(Reason::REGISTRATION),
+                Err(_) => return Err(Reason::MEMORY),
+            }
+        }
+        Err(failure.unwrap_or_else(budget::shortage))
     }
 
     /// Puts a new RMB into the pool, and has `Control` register it and announce its `rkeys`. The
@@ -142,58 +157,30 @@ impl Rmbe {
             rkey,
         }))
     }
-
-    /// Makes bytes that the peer has written over `link` visible to the CPU.
-    #[cold]
-    pub(super) fn sync_for_cpu(&self, span: Span, link: LinkId) {
-        let mut state = self.group.state.lock();
-        let slot = state.resources.pool.at(self.index);
-        if let Some(region) = slot.and_then(|slot| slot.rmb.regions[link].as_ref()) {
-            for (offset, len) in span.pieces(0) {
-                region.sync_for_cpu(offset, len);
-            }
-        }
-    }
 }
 
-/// Allocates the largest RMB of up to `size` whose size `suits`, within the limits of the group's
-/// devices and of free memory.
-fn allocate_largest(
-    group: &Group,
-    size: BufferSize,
-    suits: impl Fn(BufferSize) -> bool,
-) -> Result<Rmb, Reason> {
-    let limits = LinkId::ALL
-        .into_iter()
-        .filter_map(|id| group.link(id).largest_rmb());
-    let largest = limits.min().ok_or(Reason::NO_ACTIVE_LINK)?;
-    let allocate = |size: BufferSize| {
-        Some(Rmb {
-            pages: group.settings.buffer_type.allocate(size.bytes()).ok()?,
-            size,
-            regions: PerLink::default(),
-        })
-    };
-    core::iter::successors(Some(size), |size| size.smaller())
-        .filter(|&size| size.bytes() <= largest && suits(size))
-        .find_map(allocate)
-        .ok_or_else(budget::shortage)
+/// Allocates an RMB that has no memory region yet.
+fn allocate(group: &Group, size: BufferSize) -> Result<Rmb> {
+    Ok(Rmb {
+        pages: group.settings.buffer_type.allocate(size)?,
+        size,
+        regions: Regions::new()?,
+    })
 }
 
 /// Gives `rmb` a memory region on each open link, and returns their rkeys. A link whose port has
 /// gone is failed instead. The caller holds the group's `setup`.
-fn create_regions(group: &Arc<Group>, rmb: &mut Rmb) -> Result<PerLink<Option<u32>>, Reason> {
+fn create_regions(group: &Arc<Group>, rmb: &Rmb) -> Result<PerLink<Option<u32>>> {
     let mut rkeys = PerLink::default();
     for id in LinkId::ALL {
-        rmb.regions[id] = match group.create_region(id, &rmb.pages) {
-            Ok(region) => region,
-            Err(_) if group.link(id).has_lost_port() => {
-                group.link_down(id, LinkDownReason::Port);
-                None
+        match group.create_region(id, &rmb.pages) {
+            Ok(region) => {
+                rkeys[id] = region.as_ref().map(|region| region.rkey);
+                rmb.regions.replace(id, region);
             }
-            Err(_) => return Err(Reason::MEMORY),
-        };
-        rkeys[id] = rmb.regions[id].as_ref().map(|region| region.rkey);
+            Err(_) if group.link(id).has_lost_port() => group.link_down(id, LinkDownReason::Port),
+            Err(error) => return Err(error),
+        }
     }
     Ok(rkeys)
 }
@@ -203,12 +190,8 @@ impl Drop for Rmbe {
         // Without zeroing, the peer could move its cursor and show these bytes to the next program.
         let cleared = if self.reusable { self.written } else { 0 };
         self.pages.clear(cleared);
+        self.syncer.sync_for_device(cleared);
         let state = &mut *self.group.state.lock();
-        if let Some(slot) = state.resources.pool.at(self.index) {
-            for region in slot.rmb.regions.0.iter().flatten() {
-                region.sync_for_device(cleared);
-            }
-        }
         if !self.reusable {
             // The peer may still count the connection and keep its rkey, until the quarantine ends.
             state.members = invariant::add(state.members, 1);

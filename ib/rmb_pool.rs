@@ -5,11 +5,11 @@
 //! An RMB that both ends have finished with stays registered for a while. The next connection then
 //! needs neither a registration nor a CONFIRM RKEY. An RMB never passes to another peer.
 
-use super::Waiter;
+use super::{regions::Regions, Waiter};
 use crate::{
     clc::BufferSize,
-    llc::{PerLink, MAX_RMBS},
-    sys::{ib::Region, invariant, Pages},
+    llc::MAX_RMBS,
+    sys::{invariant, Pages},
     wire::Instant,
 };
 use kernel::{
@@ -76,7 +76,7 @@ enum Usage {
 pub struct Rmb {
     pub pages: Pages,
     pub size: BufferSize,
-    pub regions: PerLink<Option<Arc<Region>>>,
+    pub regions: Regions,
 }
 
 /// An RMB in the pool.

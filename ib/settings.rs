@@ -2,7 +2,7 @@
 
 //! The settings that a link group takes from its namespace's sysctls when it is created.
 
-use crate::{budget, sys::Pages};
+use crate::{budget, clc::BufferSize, sys::Pages};
 use kernel::prelude::*;
 
 /// How RMBs lie in physical memory. The numbers are those of `smcr_buf_type`.
@@ -15,15 +15,19 @@ pub enum BufferType {
 }
 
 impl BufferType {
-    /// Allocates `len` zeroed bytes for an RMB, if the budget admits them.
-    pub(super) fn allocate(self, len: u32) -> Result<Pages> {
+    /// Allocates zeroed memory for an RMB, if the budget admits it.
+    pub(super) fn allocate(self, size: BufferSize) -> Result<Pages> {
+        let len = size.bytes();
         if !budget::admits_charged(len) {
             return Err(ENOMEM);
         }
         match self {
-            Self::Contiguous => Pages::zeroed(len),
+            // A host that has been up for long has few free blocks for a larger ring.
+            Self::Contiguous if size <= BufferSize::MAX_RDMA => Pages::zeroed(len),
             Self::Scattered => Pages::scattered(len),
-            Self::Either => Pages::zeroed(len).or_else(|_| Pages::scattered(len)),
+            Self::Contiguous | Self::Either => {
+                Pages::zeroed(len).or_else(|_| Pages::scattered(len))
+            }
         }
     }
 }
@@ -36,6 +40,8 @@ pub struct GroupSettings {
     pub max_receive_requests: u32,
     /// The wanted depth of each link's send queue.
     pub max_send_requests: u32,
+    /// How many groups a peer's connections are spread over, or zero to leave that to the device.
+    pub queue_pairs: u32,
     /// How long a link may be silent before TEST LINK is sent. With `None` it never is.
     pub test_link_ms: Option<u32>,
 }

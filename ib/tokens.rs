@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A link group's connections, by the alert tokens that name them in the peer's CDC messages. The
-//! host's tests run this file.
+//! The alert tokens that name a link group's connections in the peer's CDC messages. The host's tests
+//! run this file.
 //!
 //! A token's low bits are its index in the table, so a lookup needs no search. Its high bits are a
 //! generation, so a late message for a closed connection doesn't reach the next one at that index.
@@ -23,7 +23,6 @@ const _: () = assert!(SLOTS.is_power_of_two() && MAX_RMBS <= SLOTS);
 struct Entry {
     /// This is zero while the entry is free.
     token: u32,
-    owner: Option<Arc<dyn Owner>>,
     /// The link that the connection sends on.
     link: Option<LinkId>,
 }
@@ -44,6 +43,37 @@ pub struct TokenTable {
 /// Returns a token's index in its table. That is also its slot among a link's waiting senders.
 pub fn index_of(token: u32) -> usize {
     token as usize % SLOTS
+}
+
+/// The connection at one index, with the token that names it.
+#[derive(Default)]
+pub struct TokenOwner {
+    token: u32,
+    owner: Option<Arc<dyn Owner>>,
+}
+
+impl TokenOwner {
+    pub fn new(token: u32, owner: Arc<dyn Owner>) -> Self {
+        Self {
+            token,
+            owner: Some(owner),
+        }
+    }
+
+    /// Returns the connection if `token` names it.
+    #[inline]
+    pub fn get(&self, token: u32) -> Option<&Arc<dyn Owner>> {
+        self.owner.as_ref().filter(|_| self.token == token)
+    }
+
+    /// Returns the connection, whatever its token.
+    pub fn any(&self) -> Option<&Arc<dyn Owner>> {
+        self.owner.as_ref()
+    }
+
+    pub fn take(&mut self) -> Option<Arc<dyn Owner>> {
+        self.owner.take()
+    }
 }
 
 impl TokenTable {
@@ -72,11 +102,9 @@ impl TokenTable {
         entry.filter(|entry| entry.token == token)
     }
 
-    /// Makes `owner` the connection that `token` names. Returns `None` if the token isn't in the
-    /// table, as after the group has ended.
-    pub fn set_owner(&mut self, token: u32, owner: Arc<dyn Owner>) -> Option<()> {
-        self.entry(token)?.owner = Some(owner);
-        Some(())
+    /// Returns whether `token` is in the table. None is after the group has ended.
+    pub fn contains(&mut self, token: u32) -> bool {
+        self.entry(token).is_some()
     }
 
     /// Records which link the connection with `token` sends on.
@@ -92,7 +120,6 @@ impl TokenTable {
         }
     }
 
-    /// Frees `token`, and drops the reference to its owner.
     pub fn free(&mut self, token: u32) {
         self.set_link(token, None);
         if let Some(entry) = self.entry(token) {
@@ -103,24 +130,7 @@ impl TokenTable {
         }
     }
 
-    /// Returns the connection that `token` names. The peer may have made the token up.
-    #[inline]
-    pub fn owner(&self, token: u32) -> Option<&Arc<dyn Owner>> {
-        let entry = self.entries.get(index_of(token))?;
-        entry.owner.as_ref().filter(|_| entry.token == token)
-    }
-
-    /// Returns the connection whose token has `index`, whatever its generation.
-    #[inline]
-    pub fn owner_at(&self, index: usize) -> Option<&Arc<dyn Owner>> {
-        self.entries.get(index)?.owner.as_ref()
-    }
-
-    pub fn owners(&self) -> impl Iterator<Item = &Arc<dyn Owner>> {
-        self.entries.iter().filter_map(|entry| entry.owner.as_ref())
-    }
-
-    /// Returns how many tokens are allocated, with or without an owner.
+    /// Returns how many tokens are allocated.
     pub fn count(&self) -> usize {
         invariant::sub(self.entries.len(), self.free.len())
     }

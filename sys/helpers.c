@@ -46,6 +46,17 @@ u64 rs_local_clock(void) { return local_clock(); }
 u64 rs_get_random_u64(void) { return get_random_u64(); }
 u64 rs_siphash_3u64(u64 secret, u64 a, u64 b, u64 c) { return siphash_3u64(a, b, c, &(siphash_key_t){ { secret, ~secret } }); }
 const char *rs_init_utsname_nodename(void) { return init_utsname()->nodename; }
+bool rs_get_cpu_id(u32 *ident, u16 *machine)
+{
+#ifdef CONFIG_S390
+	struct cpuid id;
+
+	get_cpu_id(&id);
+	*ident = id.ident;
+	*machine = id.machine;
+#endif
+	return IS_ENABLED(CONFIG_S390);
+}
 
 /* The current task */
 void rs_init_wait(struct wait_queue_entry *entry) { init_wait(entry); }

@@ -5,21 +5,28 @@
 mod batch;
 mod buffers;
 mod bundles;
+mod faults;
 mod interrupt;
+mod limits;
+mod mapped_chunks;
+mod mapping;
 mod memory;
 mod port;
 mod queue_pair;
+mod receive_queue;
 mod send_queue;
 
 pub use batch::{Batch, Completion};
 pub use bundles::BUNDLE_SIZE;
+pub use faults::Faults;
+pub use limits::Limits;
 pub use memory::{Domain, Region};
-pub use port::{Roce, Source};
+pub use port::Source;
 pub use queue_pair::{Path, QueuePair, QueuePairConfig, Workarounds, MESSAGE_SIZE};
-pub use send_queue::SendQueue;
+pub use send_queue::{SendQueue, WriteSource};
 
 use super::{
-    might_sleep, padded, raw,
+    might_sleep, raw,
     sync::{claim::StaticCell, use_count::UseCount},
 };
 use kernel::{
@@ -179,28 +186,54 @@ unsafe extern "C" fn handle_event<C: Client>(
     C::changed();
 }
 
-/// The maxima from a device's `ib_device_attr`.
-pub struct Limits {
-    /// The work requests in one queue.
-    pub work_requests: u32,
-    /// The entries in one completion queue.
-    pub completions: u32,
-    /// The scatter/gather entries in one receive.
-    pub receive_segments: u32,
-    /// The pages in one fast-registered memory region.
-    pub region_pages: u32,
+/// # Safety
+///
+/// `dev` is valid.
+unsafe fn read_limits(dev: *mut raw::ib_device) -> Limits {
+    // SAFETY: `dev` is valid, and its attributes don't change after its registration.
+    let attributes = unsafe { &*raw::rs_ib_device_attrs(dev) };
+    // SAFETY: `dev` is valid.
+    let has_fast_registration = unsafe { raw::rs_ib_has_fast_registration(dev) };
+    // SAFETY: `dev` is valid.
+    let mut ports = 1..=unsafe { raw::rs_ib_phys_port_cnt(dev) };
+    // SAFETY: `dev` is valid, and the helper checks the port.
+    let has_roce = ports.any(|port| unsafe { raw::rs_rdma_protocol_roce(dev, port) });
+    let limit = |value: i64| u32::try_from(value).unwrap_or(0);
+    Limits {
+        work_requests: limit(attributes.max_qp_wr.into()),
+        completions: limit(attributes.max_cqe.into()),
+        receive_segments: limit(attributes.max_recv_sge.into()),
+        region_pages: if has_fast_registration {
+            limit(attributes.max_fast_reg_page_list_len.into())
+        } else {
+            0
+        },
+        page_sizes: attributes.page_size_cap,
+        // SAFETY: `dev` is valid.
+        largest_mapping: unsafe { raw::rs_ib_dma_max_mapping_size(dev) },
+        // SAFETY: `dev` is valid.
+        vectors: unsafe { raw::rs_ib_num_comp_vectors(dev) },
+        // SAFETY: `dev` is valid.
+        nearby_cpus: unsafe { raw::rs_ib_cpus_of_node(dev) },
+        has_roce,
+    }
 }
 
-impl Limits {
-    fn of(attributes: &raw::ib_device_attr) -> Self {
-        let limit = |value: i64| u32::try_from(value).unwrap_or(0);
-        Self {
-            work_requests: limit(attributes.max_qp_wr.into()),
-            completions: limit(attributes.max_cqe.into()),
-            receive_segments: limit(attributes.max_recv_sge.into()),
-            region_pages: limit(attributes.max_fast_reg_page_list_len.into()),
-        }
-    }
+/// Returns the device's present name, padded with zeros.
+///
+/// # Safety
+///
+/// `dev` is valid.
+unsafe fn read_name(dev: *mut raw::ib_device) -> [u8; NAME_SIZE] {
+    // SAFETY: `dev` is valid.
+    let name = unsafe { raw::rs_ib_name(dev) }.cast::<[u8; NAME_SIZE]>();
+    // SAFETY: `name` points at an array of this size in the device. A concurrent rename can only
+    // mix two names.
+    let mut name = unsafe { name.read_volatile() };
+    name.iter_mut()
+        .skip_while(|letter| **letter != 0)
+        .for_each(|letter| *letter = 0);
+    name
 }
 
 /// An RDMA device. It may outlive its `ib_device`, and its methods then fail.
@@ -216,6 +249,7 @@ pub struct Device {
     /// How many ports it has. Their numbers start at 1.
     pub ports: u32,
     pub limits: Limits,
+    pub faults: Faults,
     /// Its driver's `rdma_driver_id`.
     pub driver: u32,
     /// The name that it was added with. Unlike `name`, this is still known after its removal.
@@ -232,21 +266,19 @@ impl Device {
     ///
     /// `dev` is valid now, and stays so until `users` has been closed or the device is dropped.
     unsafe fn new(dev: *mut raw::ib_device) -> Result<Arc<Self>> {
-        // SAFETY: `dev` is valid, and its attributes don't change after its registration.
-        let attributes = unsafe { &*raw::rs_ib_device_attrs(dev) };
-        // SAFETY: `dev` is valid.
-        let name = unsafe { raw::rs_ib_name(dev) }.cast::<[u8; NAME_SIZE]>();
         let device = Self {
             dev,
             users: UseCount::new()?,
             has_failed: Atomic::new(false),
             // SAFETY: `dev` is valid.
             ports: unsafe { raw::rs_ib_phys_port_cnt(dev) },
-            limits: Limits::of(attributes),
+            // SAFETY: `dev` is valid.
+            limits: unsafe { read_limits(dev) },
+            faults: Faults::new(),
             // SAFETY: `dev` is valid.
             driver: unsafe { raw::rs_ib_driver_id(dev) },
-            // SAFETY: `name` points at an array of this size in the valid device.
-            first_name: padded(&unsafe { name.read() }),
+            // SAFETY: `dev` is valid.
+            first_name: unsafe { read_name(dev) },
         };
         Ok(Arc::new(device, GFP_KERNEL)?)
     }
@@ -267,21 +299,14 @@ impl Device {
     /// The two can't then both write to one ring.
     pub fn may_need_sync(&self) -> bool {
         // SAFETY: `with_raw` keeps the device valid.
-        self.with_raw(|dev| unsafe { raw::rs_ib_dma_dev_need_sync(dev) })
-            .unwrap_or(false)
+        let needs_sync = self.with_raw(|dev| unsafe { raw::rs_ib_dma_dev_need_sync(dev) });
+        // The kernel learns of bounce buffers only at their first use, but their limit shows them.
+        needs_sync.is_ok_and(|it| it || self.limits.largest_mapping != usize::MAX)
     }
 
     /// Returns the device's present name, padded with zeros.
     pub fn name(&self) -> Result<[u8; NAME_SIZE]> {
-        let _guard = self.users.enter()?;
-        // SAFETY: The guard keeps the device valid.
-        let name = unsafe { raw::rs_ib_name(self.dev) }.cast::<[u8; NAME_SIZE]>();
-        // SAFETY: `name` points at an array of this size in the device. A concurrent rename can
-        // only mix two names.
-        let mut name = unsafe { name.read_volatile() };
-        name.iter_mut()
-            .skip_while(|letter| **letter != 0)
-            .for_each(|letter| *letter = 0);
-        Ok(name)
+        // SAFETY: `with_raw` keeps the device valid.
+        self.with_raw(|dev| unsafe { read_name(dev) })
     }
 }

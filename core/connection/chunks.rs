@@ -3,8 +3,8 @@
 //! A byte queue in a chain of chunks, whose pages exist only while bytes wait in them.
 //!
 //! Two exceptions save allocations. For small messages, an emptied chain can keep its last chunk as
-//! a spare, if that is a single page. For bulk streams, a long chain can keep its spent large
-//! chunks for reuse. The chain's owner decides how long either stays.
+//! a spare, if that is a single page. For streams, a chain can keep its spent chunks for
+//! reuse. The chain's owner decides how long either stays.
 
 use crate::{
     budget::{Account, Reservation},
@@ -16,6 +16,17 @@ use kernel::{page::PAGE_SIZE, prelude::*};
 pub const LARGE_CHUNK: u32 = 32 << 10;
 /// A chain with this many bytes carries a bulk stream, and so may keep its spent chunks.
 const BULK: u32 = 4 * LARGE_CHUNK;
+/// How long a stream's empty chunks are kept for its writer.
+pub const SPENT_MS: u32 = 250;
+
+/// Which emptied chunks a chain keeps for reuse, besides its spare.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    None,
+    /// The chain keeps its large chunks, if it carries a bulk stream.
+    Bulk,
+    All,
+}
 
 /// One link of the chain.
 pub struct Chunk {
@@ -46,7 +57,7 @@ impl Chunk {
 #[derive(Default)]
 pub struct Chunks {
     chain: Fifo<Chunk>,
-    /// Empty large chunks that are kept for reuse.
+    /// Empty chunks that are kept for reuse.
     spent: Fifo<Chunk>,
     /// How many bytes of the first chunk have been released.
     released: u32,
@@ -181,14 +192,13 @@ impl Chunks {
     /// Removes up to `len` bytes from the head, and frees the chunks that this empties.
     #[inline(always)]
     pub fn release(&mut self, len: u32) {
-        self.release_and_keep(len, false);
+        self.release_and_keep(len, Keep::None);
     }
 
-    /// Releases bytes as `release` does. If `may_keep`, a bulk stream's large chunks stay for
-    /// reuse.
+    /// Releases bytes as `release` does, but lets some chunks stay for reuse.
     #[inline(always)]
-    pub fn release_and_keep(&mut self, len: u32, may_keep: bool) {
-        let keeps = may_keep && (self.len >= BULK || self.has_spent());
+    pub fn release_and_keep(&mut self, len: u32, keep: Keep) {
+        let is_bulk = keep == Keep::Bulk && (self.len >= BULK || self.has_spent());
         let len = len.min(self.len);
         self.len = self.len.wrapping_sub(len);
         self.released = self.released.wrapping_add(len);
@@ -200,7 +210,7 @@ impl Chunks {
             head.buffer.clear();
             match head.buffer.capacity() {
                 len if is_last && len as usize == PAGE_SIZE && self.keeps_spare => return,
-                LARGE_CHUNK if keeps => {
+                len if keep == Keep::All || (is_bulk && len == LARGE_CHUNK) => {
                     if let Some(chunk) = self.chain.pop() {
                         self.spent.push(chunk);
                     }

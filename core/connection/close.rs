@@ -186,6 +186,7 @@ impl Connection {
         state.transport.clear();
         state.closing.module = None;
         state.queue.chunks.give_up_spare();
+        drop(state.queue.chunks.take_spent());
         let received = state.flow.inbound.received();
         drop(state);
         detached.free(received, is_reusable);

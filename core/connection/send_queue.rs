@@ -2,7 +2,7 @@
 
 //! The bytes that a program has written and that have yet to reach the peer's ring.
 
-use super::chunks::Chunks;
+use super::chunks::{Chunks, Keep};
 use crate::sys::{invariant, Pages};
 use kernel::prelude::*;
 
@@ -41,7 +41,13 @@ impl SendQueue {
     /// Drops the oldest `len` bytes, or all of them if there are fewer.
     #[inline]
     pub fn release(&mut self, len: u32) {
+        self.release_and_keep(len, Keep::None);
+    }
+
+    /// Drops bytes as `release` does, but lets some chunks stay for reuse.
+    #[inline(always)]
+    pub fn release_and_keep(&mut self, len: u32, keep: Keep) {
         self.len = self.len.saturating_sub(len);
-        self.chunks.release(len);
+        self.chunks.release_and_keep(len, keep);
     }
 }

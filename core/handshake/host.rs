@@ -62,7 +62,8 @@ impl<'a> Host<'a> {
         *self.path.get_or_init(|| {
             let interface = self.interface().ok_or(Reason::OTHER_PATH)?;
             let pnet_id = self.registry.pnet.of_interface(interface);
-            Path::find(self.sock, interface, pnet_id.map(|id| *id.as_bytes()))
+            let pnet_id = pnet_id.map(|id| *id.as_bytes());
+            Path::find(self.sock, interface, pnet_id, self.settings.traffic_class)
         })
     }
 

@@ -23,11 +23,12 @@ use crate::{
         Mode, Registry,
     },
     ib::{
-        AcceptTiming, Channel, Group, GroupKey, Member, Path, Peer, Placement, Port, Status, Waiter,
+        AcceptTiming, Channel, Group, GroupKey, Member, NewGroup, Path, Peer, Placement, Port,
+        Status, Waiter,
     },
     llc::{rkey::RMB_ADDRESS, LinkEnd, LinkId, Rtoken},
     sys::{self, net::Interface},
-    wire::{Gid, Instant, Mac, PeerId, Role, Version},
+    wire::{Gid, Instant, Mac, PeerId, Roce, Role, Version},
 };
 use kernel::sync::{
     atomic::{Atomic, Relaxed},
@@ -57,12 +58,22 @@ impl Host<'_> {
         }
     }
 
-    /// Finds our port for a link to the peer's port with the GID `peer`.
+    /// Finds our port for a link to the peer's port with the GID `peer`, in the first of the
+    /// `encapsulations` that reaches it.
     #[inline(never)]
-    fn port_towards(&self, peer: &Gid, version: Version) -> Result<Port, Reason> {
+    fn port_towards(
+        &self,
+        peer: &Gid,
+        version: Version,
+        encapsulations: &[Roce],
+    ) -> Result<Port, Reason> {
         let path = self.path()?;
         let port = self.port(version).filter(|port| port.can_reach(peer));
         let (port, interface) = port.zip(self.interface()).ok_or(Reason::NO_RDMA_DEVICE)?;
+        let mut ports = encapsulations.iter().filter_map(|&it| port.with_roce(it));
+        let port = ports
+            .find(|port| port.can_reach(peer))
+            .ok_or(Reason::ROCE_VERSION)?;
         path.check_next_hop(interface, &port, peer, version)?;
         Ok(port)
     }
@@ -82,13 +93,18 @@ impl Host<'_> {
     /// Returns our peer ID towards the TCP peer on `path`. It differs for each peer address and
     /// each path, so that even the C module starts a link group for each, as `GroupKey` needs.
     fn peer_id(&self, path: &Path) -> PeerId {
-        let relation = (self.sock.namespace(), self.sock.peer_address(), path);
+        self.nth_peer_id(path, 0)
+    }
+
+    /// Returns one of the peer IDs over which a client spreads its connections.
+    fn nth_peer_id(&self, path: &Path, n: u32) -> PeerId {
+        let relation = (self.sock.namespace(), self.sock.peer_address(), path, n);
         self.registry.peer_id_for(relation)
     }
 
-    /// Returns the peer ID for a Proposal that offers SMC-R. This fails if first contacts with this
-    /// server have just failed.
-    pub fn proposal_peer_id(&self) -> Result<PeerId, Reason> {
+    /// Returns the peer ID for a Proposal that offers SMC-R on `port`. This fails if first contacts
+    /// with this server have just failed.
+    pub fn proposal_peer_id(&self, port: &Port) -> Result<PeerId, Reason> {
         let path = self.path()?;
         let id = self.peer_id(&path);
         let (namespace, address) = (self.sock.namespace(), self.sock.peer_address());
@@ -96,7 +112,14 @@ impl Host<'_> {
         if !groups.may_propose(namespace, address, &path, &Peer::Server(id)) {
             return Err(Reason::PEER_FAILED);
         }
-        Ok(id)
+        let queue_pairs = port.queue_pairs(self.settings().group.queue_pairs);
+        if queue_pairs == 1 {
+            return Ok(id);
+        }
+        let ids = (0..queue_pairs).map(|n| self.nth_peer_id(&path, n));
+        Ok(groups
+            .spread_by_peer_id(namespace, address, &path, ids)
+            .unwrap_or(id))
     }
 
     /// Lowers the connections and links that a Proposal offers to what this namespace allows.
@@ -165,9 +188,11 @@ pub struct RdmaRoute {
 
 /// What a handshake needs to set up the first link of a new group.
 struct FirstContact {
+    /// The link belongs to version 1 of SMC, but uses RoCEv2.
+    is_roce_v2: bool,
     /// The router on the way to the peer's port, if there is one.
     gateway: Option<Mac>,
-    /// Our peer ID in this group.
+    /// Our first peer ID towards the peer, under which its failures are recorded.
     own_peer_id: PeerId,
     round_trip_ms: u32,
     /// When the link's confirmation began, in milliseconds. Until then it is 0.
@@ -198,6 +223,7 @@ impl RdmaRoute {
         let group = &member.group;
         let mut route = Self::new(member, Some(LinkId::A));
         let contact = route.first_contact.insert(FirstContact {
+            is_roce_v2: params.version == Version::V1 && port.source.roce == Roce::V2,
             gateway: None,
             own_peer_id: host.peer_id(&group.key.path),
             round_trip_ms: host.sock.round_trip_ms(),
@@ -298,11 +324,11 @@ impl RdmaRoute {
         }
         let sizing = ring_sizing(host, params.options);
         let channel = alloc_rmb(host, member, sizing)?;
-        let buffer = Buffer::Rdma(self.describe_rmbe(host, &channel, mtu));
+        let buffer = Buffer::Rdma(self.describe_rmbe(&channel, mtu));
         self.token = channel.token();
         self.rmb_index = channel.rmbe.index;
-        let connection =
-            smcr::new_connection(host.sock, channel, sizing).map_err(|_| Reason::MEMORY)?;
+        let connection = smcr::new_connection(host.sock, channel, sizing, params.options)
+            .map_err(|_| Reason::MEMORY)?;
         let owner_set = self.group.set_owner(self.token, connection.clone());
         // The endpoint is made even after a failure, because its drop releases the channel.
         let endpoint = Endpoint::new(
@@ -315,13 +341,15 @@ impl RdmaRoute {
 
     /// Describes our RMBE for an Accept or a Confirm. `try_complete_buffer` fills in the link and
     /// the rkey later.
-    fn describe_rmbe(&self, host: &Host<'_>, channel: &Channel, mtu: u8) -> RdmaBuffer {
+    fn describe_rmbe(&self, channel: &Channel, mtu: u8) -> RdmaBuffer {
+        let is_roce_v2 = self.first_contact.as_ref().is_some_and(|it| it.is_roce_v2);
         RdmaBuffer {
-            peer_id: host.peer_id(&self.group.key.path),
+            peer_id: self.group.own_peer_id,
             port: clc::Port::default(),
             queue_pair: 0,
             psn: 0,
             mtu,
+            is_roce_v2: is_roce_v2 && self.group.key.role == Role::Server,
             rkey: 0,
             address: RMB_ADDRESS,
             element: 1,
@@ -386,13 +414,14 @@ fn alloc_rmb(host: &Host<'_>, member: Member, sizing: RingSizing) -> Result<Chan
     Ok(channel)
 }
 
-/// Prepares the server's end for the client at the port `peer`. If it has to wait for another
+/// Prepares the server's end for the client whose port has the GID `peer`. If it has to wait for another
 /// connection's first contact, this returns `None` and arranges for `waiter` to be woken.
 #[inline(never)]
 pub fn server_endpoint(
     host: &Host<'_>,
     peer_id: PeerId,
-    peer: &clc::Port,
+    peer: &Gid,
+    encapsulations: &[Roce],
     mut params: GroupParams,
     waiter: &Arc<dyn Waiter>,
 ) -> Result<Option<Endpoint>, Reason> {
@@ -400,11 +429,17 @@ pub fn server_endpoint(
         params.max_connections = params.max_connections.min(host.settings().max_connections);
         params.max_links = params.max_links.min(host.settings().max_links);
     }
-    let port = host.port_towards(&peer.gid, params.version)?;
+    let port = host.port_towards(peer, params.version, encapsulations)?;
     let key = host.group_key(Role::Server, peer_id, &params)?;
-    let groups = &host.registry.rdma;
-    let settings = host.settings().group;
-    let (route, member) = match groups.place(key, &peer.gid, &params, settings, waiter)? {
+    let new = NewGroup {
+        key,
+        peer: *peer,
+        own_peer_id: host.peer_id(&key.path),
+        params: &params,
+        settings: host.settings().group,
+    };
+    let queue_pairs = port.queue_pairs(new.settings.queue_pairs);
+    let (route, member) = match host.registry.rdma.place(&new, queue_pairs, waiter)? {
         Placement::Wait => return Ok(None),
         Placement::Existing(member) => (RdmaRoute::new(&member, None), member),
         Placement::First(member) => (
@@ -415,10 +450,12 @@ pub fn server_endpoint(
     route.into_endpoint(host, member, params, u8::MAX).map(Some)
 }
 
-/// Prepares the client's end for the RMBE `theirs`, which the server's Accept describes.
+/// Prepares the client's end for the RMBE `theirs`, which the server's Accept describes. Our
+/// Proposal had `own_peer_id`.
 #[inline(never)]
 pub fn client_endpoint(
     host: &Host<'_>,
+    own_peer_id: PeerId,
     theirs: &RdmaBuffer,
     mut params: GroupParams,
 ) -> Result<Endpoint, Reason> {
@@ -438,12 +475,18 @@ pub fn client_endpoint(
         return route.into_endpoint(host, member, params, theirs.mtu);
     }
     let (version, peer) = (params.version, &theirs.port.gid);
-    let port = host.port_towards(peer, version)?;
+    let port = host.port_towards(peer, version, theirs.encapsulations(version))?;
     if version == Version::V2 {
         let other = ports::alternate(host.registry, &key.path, &port, version, None);
         params.other_port = other.map(|other| other.source.gid);
     }
-    let member = groups.create(key, peer, &params, host.settings().group)?;
+    let member = groups.create(&NewGroup {
+        key,
+        peer: *peer,
+        own_peer_id,
+        params: &params,
+        settings: host.settings().group,
+    })?;
     let route = RdmaRoute::first_contact(host, &member, port, &mut params)?;
     route.into_endpoint(host, member, params, theirs.mtu)
 }

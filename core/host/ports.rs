@@ -10,13 +10,16 @@ use super::{PnetId, Registry};
 use crate::{
     clc::Prefix,
     ib::{AddressKind, Path, Port},
-    sys::{
-        ib::{Device, Roce},
-        net::Interface,
-    },
-    wire::{Gid, Version},
+    sys::{ib::Device, net::Interface},
+    wire::{Gid, Roce, Version},
 };
 use core::net::Ipv6Addr;
+use kernel::sync::Arc;
+
+fn usable_devices(registry: &Registry) -> impl Iterator<Item = Arc<Device>> + '_ {
+    let devices = registry.rdma.devices.iter();
+    devices.filter(|device| device.why_unusable().is_none())
+}
 
 /// What a port must have in common with an interface and its address.
 struct Criteria {
@@ -76,8 +79,7 @@ impl Criteria {
         let kind = AddressKind::of(self.address);
         let encapsulations = Port::encapsulations(self.version, kind);
         let mut best = None;
-        let devices = registry.rdma.devices.iter();
-        for device in devices.filter(|device| Port::supports(device, self.version)) {
+        for device in usable_devices(registry) {
             for (source, interface) in device.sources() {
                 let port = Port {
                     device: device.clone(),
@@ -152,8 +154,7 @@ pub fn exists_for(registry: &Registry, interface: &Interface, address: Ipv6Addr)
             .find_source(interface, address.octets(), roce)
             .is_some()
     };
-    let mut devices = registry.rdma.devices.iter();
-    devices.any(|device| has(&device, Roce::V2) || has(&device, Roce::V1))
+    usable_devices(registry).any(|device| has(&device, Roce::V2) || has(&device, Roce::V1))
 }
 
 /// Finds the port that has a GID for `address` on `interface`, and sends where that does.
@@ -164,14 +165,11 @@ fn with_address(
     version: Version,
 ) -> Option<Port> {
     let encapsulations = Port::encapsulations(version, AddressKind::of(address));
-    let devices = registry.rdma.devices.iter();
-    devices
-        .filter(|device| Port::supports(device, version))
-        .find_map(|device| {
-            let find = |&roce| device.find_source(interface, address.octets(), roce);
-            let source = encapsulations.iter().find_map(find)?;
-            Some(Port { device, source }).filter(|port| port.is_exit_of(interface))
-        })
+    usable_devices(registry).find_map(|device| {
+        let find = |&roce| device.find_source(interface, address.octets(), roce);
+        let source = encapsulations.iter().find_map(find)?;
+        Some(Port { device, source }).filter(|port| port.is_exit_of(interface))
+    })
 }
 
 /// Finds another port on the network of `port`, for an added link, if `path` allows one. The port

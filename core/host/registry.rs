@@ -43,7 +43,7 @@ pub struct Registry {
     pub(in crate::core) peer_id: PeerId,
     /// The secret key of `peer_id_for`.
     peer_id_key: [u64; 2],
-    /// This is random, so it matches only this host's own. Local sockets then need no user EID.
+    /// This matches only this machine's own, so local sockets need no user EID.
     pub system_eid: Eid,
     /// This changes only under the lock of `user_eids`, and is set whenever that list is empty.
     uses_system_eid: Atomic<bool>,
@@ -66,7 +66,11 @@ pub struct Registry {
     pub(super) unloading: Arc<Unloading>,
 }
 
-fn random_system_eid() -> Result<Eid> {
+/// Returns the machine's EID on s390, and a random one elsewhere.
+fn system_eid() -> Result<Eid> {
+    if let Some((ident, machine)) = sys::s390_cpu_id() {
+        return Ok(Eid::of_s390(ident, machine));
+    }
     let mut name = *b"SMC-RS-0000000000000000000000000";
     for (letter, random) in name.iter_mut().skip(7).zip(sys::random::<25>()) {
         *letter = b'A'.wrapping_add(random % 26);
@@ -81,7 +85,7 @@ impl Registry {
     }
 
     fn new(with_local_device: bool) -> Result<Arc<Self>> {
-        let system_eid = random_system_eid()?;
+        let system_eid = system_eid()?;
         let local = with_local_device
             .then(local_device::Device::new)
             .transpose()?;

@@ -29,7 +29,9 @@ pub struct Tunables {
     pub smcr_max_links_per_lgr: Atomic<u32>,
     pub smcr_max_recv_wr: Atomic<u32>,
     pub smcr_max_send_wr: Atomic<u32>,
+    pub smcr_queue_pairs: Atomic<u32>,
     pub smcr_testlink_time: Atomic<u32>,
+    pub smcr_traffic_class: Atomic<u32>,
 }
 
 /// A snapshot of a namespace's sysctls.
@@ -45,6 +47,8 @@ pub struct Settings {
     pub max_connections: u8,
     /// The most links in an SMC-R link group.
     pub max_links: u8,
+    /// If this is set, RoCE packets have it instead of their socket's.
+    pub traffic_class: Option<u8>,
     /// What a new SMC-R link group is created with.
     pub group: GroupSettings,
 }
@@ -63,7 +67,9 @@ impl Tunables {
             smcr_max_links_per_lgr: Atomic::new(2),
             smcr_max_recv_wr: Atomic::new(256),
             smcr_max_send_wr: Atomic::new(256),
+            smcr_queue_pairs: Atomic::new(0),
             smcr_testlink_time: Atomic::new(10),
+            smcr_traffic_class: Atomic::new(0),
         }
     }
 
@@ -78,6 +84,7 @@ impl Tunables {
             wmem: if_set(&self.wmem),
             max_connections: byte(&self.smcr_max_conns_per_lgr),
             max_links: byte(&self.smcr_max_links_per_lgr),
+            traffic_class: Some(byte(&self.smcr_traffic_class)).filter(|&it| it != 0),
             group: self.read_group_settings(),
         }
     }
@@ -92,6 +99,7 @@ impl Tunables {
             },
             max_receive_requests: self.smcr_max_recv_wr.load(Relaxed),
             max_send_requests: self.smcr_max_send_wr.load(Relaxed),
+            queue_pairs: self.smcr_queue_pairs.load(Relaxed),
             test_link_ms: (test_link_ms != 0).then_some(test_link_ms),
         }
     }

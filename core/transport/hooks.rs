@@ -159,7 +159,7 @@ pub fn apply_buffer_sizes(connection: &Connection, state: &mut State) {
 /// Acts on the transport's deadline, if it has passed.
 pub fn expire(connection: &Connection, state: &mut State, effects: &mut Effects, now: Instant) {
     match &mut state.transport {
-        Transport::Smcr(_) => smcr::check_failover(connection, state, effects, now),
+        Transport::Smcr(_) => smcr::expire(connection, state, effects, now),
         Transport::Smcd(_) => {}
         Transport::Local(local) => local.free_spent_chunks(now),
     }

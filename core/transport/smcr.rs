@@ -7,15 +7,15 @@ mod events;
 mod resize;
 mod tx;
 
-pub(super) use events::check_failover;
 pub(super) use resize::{limit_ring, resize_ring};
 pub use tx::Tx;
 
 use super::{Ring, Sent, Transport, TransportInfo};
 use crate::{
-    cdc::{Flow, Receiver, Sizes, Span},
+    budget,
+    cdc::{Flow, Receiver, Span},
     clc::Options,
-    core::connection::{Connection, Effects, SendQueue, State},
+    core::connection::{Connection, Effects, Keep, SendQueue, State, SPENT_MS},
     ib::{Channel, Group},
     llc::LinkId,
     sys::{self, net::Sock},
@@ -34,6 +34,9 @@ pub struct Smcr {
     validation_due: Option<Instant>,
     /// When the ring's size is next reviewed.
     review_due: Option<Instant>,
+    /// When the send queue's empty chunks are freed.
+    spent_until: Option<Instant>,
+    sizing: RingSizing,
 }
 
 /// The connection's place in its link group. Dropping it sleeps.
@@ -63,6 +66,14 @@ pub enum RingSizing {
     Elastic,
 }
 
+impl RingSizing {
+    fn apply(self, flow: &mut Flow, options: Options) {
+        if self != Self::Fixed {
+            flow.allow_resizing(resize::sizes(options), self == Self::Elastic);
+        }
+    }
+}
+
 pub(super) struct Poller(Arc<Group>);
 
 impl Poller {
@@ -76,14 +87,11 @@ pub fn new_connection(
     sock: &Sock,
     channel: Channel,
     sizing: RingSizing,
+    options: Options,
 ) -> Result<Arc<Connection>> {
     Connection::new(sock, |state| {
         state.flow = Flow::new(channel.rmbe.size.bytes());
-        if sizing != RingSizing::Fixed {
-            state
-                .flow
-                .allow_resizing(Sizes::STANDARD, sizing == RingSizing::Elastic);
-        }
+        sizing.apply(&mut state.flow, options);
         state.transport = Transport::Smcr(Smcr {
             ring: Ring {
                 pages: channel.rmbe.pages.clone(),
@@ -99,6 +107,8 @@ pub fn new_connection(
             in_flight: 0,
             validation_due: None,
             review_due: None,
+            spent_until: None,
+            sizing,
         });
     })
 }
@@ -118,11 +128,44 @@ pub(super) fn open(
     }
     flow.outbound.open(buffer_size);
     if state.options.has(Options::ELASTIC_RINGS) {
+        // The Confirm may have fewer extensions than the Accept had.
+        smcr.sizing.apply(flow, state.options);
         smcr.review_ring(connection, flow, sys::now());
     } else {
         flow.forbid_resizing();
     }
     events::choose_link(connection, state, effects);
+}
+
+/// Takes `len` delivered bytes off the send queue. Their chunks stay for a while, since a chunk that
+/// is filled again is still mapped for the adapter.
+#[inline]
+fn release_delivered(connection: &Arc<Connection>, state: &mut State, len: u32) {
+    if len == 0 || budget::is_tight() {
+        return connection.release_queued(state, len);
+    }
+    connection.release_queued_and_keep(state, len, Keep::All);
+    if let Transport::Smcr(smcr) = &mut state.transport {
+        if smcr.spent_until.is_none() && state.queue.chunks.has_spent() {
+            smcr.spent_until = Some(sys::now().after(SPENT_MS));
+            connection.set_timer(state);
+        }
+    }
+}
+
+/// Acts on the deadlines that have passed.
+pub(super) fn expire(
+    connection: &Connection,
+    state: &mut State,
+    effects: &mut Effects,
+    now: Instant,
+) {
+    if let Transport::Smcr(smcr) = &mut state.transport {
+        if smcr.spent_until.take_if(|until| *until <= now).is_some() {
+            drop(state.queue.chunks.take_spent());
+        }
+    }
+    events::check_failover(connection, state, effects, now);
 }
 
 impl Smcr {
@@ -171,7 +214,10 @@ impl Smcr {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.validation_due
+        [self.validation_due, self.spent_until]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(super) fn info(&self) -> Option<TransportInfo> {

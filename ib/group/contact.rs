@@ -162,7 +162,10 @@ impl Group {
     /// ended.
     pub fn set_owner(&self, token: u32, owner: Arc<dyn Owner>) -> Result<(), Reason> {
         let mut state = self.state.lock();
-        let set = state.resources.tokens.set_owner(token, owner);
-        set.ok_or(Reason::NO_ACTIVE_LINK)
+        if !state.resources.tokens.contains(token) {
+            return Err(Reason::NO_ACTIVE_LINK);
+        }
+        self.owners.set(token, owner);
+        Ok(())
     }
 }

@@ -5,10 +5,7 @@
 use super::Group;
 use crate::{
     cdc::{Bundle, Delivery, Packet},
-    ib::{
-        link::{Link, LinkEvents},
-        Owner,
-    },
+    ib::link::{Link, LinkEvents},
     llc::{LinkDownReason, LinkId, SendTag},
     sys::Drain,
 };
@@ -26,13 +23,6 @@ impl GroupLink {
             group: group.clone(),
             id,
         }
-    }
-
-    /// Finds the connection with the alert token `token`.
-    #[inline]
-    fn owner(&self, token: u32) -> Option<Arc<dyn Owner>> {
-        let state = self.group.state.lock();
-        state.resources.tokens.owner(token).cloned()
     }
 
     #[inline(never)]
@@ -92,12 +82,6 @@ impl Group {
             self.link(id).busy_poll(&GroupLink::new(self, id));
         }
     }
-
-    /// Returns the connection at `index` in the token table.
-    pub(super) fn owner_at(&self, index: usize) -> Option<Arc<dyn Owner>> {
-        let state = self.state.lock();
-        state.resources.tokens.owner_at(index).cloned()
-    }
 }
 
 impl LinkEvents for GroupLink {
@@ -112,7 +96,7 @@ impl LinkEvents for GroupLink {
             let Ok(record) = record else {
                 return self.group.link_down(self.id, LinkDownReason::Message);
             };
-            if let Some(owner) = self.owner(record.packet.token) {
+            if let Some(owner) = self.group.owners.get(record.packet.token) {
                 owner.received(&record, self.id);
             }
         }
@@ -122,13 +106,13 @@ impl LinkEvents for GroupLink {
         let (token, low_half) = ((tag >> 32) as u32, tag as u32);
         if token == 0 {
             self.delivered_llc(SendTag(low_half));
-        } else if let Some(owner) = self.owner(token) {
+        } else if let Some(owner) = self.group.owners.get(token) {
             owner.delivered(Delivery(low_half));
         }
     }
 
     fn has_room(&self, slot: usize) {
-        if let Some(owner) = self.group.owner_at(slot) {
+        if let Some(owner) = self.group.owners.at(slot) {
             owner.send_queue_has_room();
         }
     }

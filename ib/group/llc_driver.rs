@@ -19,13 +19,12 @@ pub(in crate::ib) struct LlcDriver<'a> {
 
 impl Driver for LlcDriver<'_> {
     fn send(&mut self, link: LinkId, message: &[u8], tag: SendTag) {
-        let buffer = &mut self.resources.long_message;
         let tag = tag.0.into();
         let posted =
             self.group.link(link).send_control(|queue| {
                 match <&[u8; llc::SIZE]>::try_from(message) {
                     Ok(short) => queue.message(short, tag),
-                    Err(_) => queue.long_message(buffer.take().ok_or(ENOMEM)?, message, tag),
+                    Err(_) => queue.long_message(message, tag),
                 }
             });
         self.failed[link] |= posted.is_err();
@@ -33,11 +32,11 @@ impl Driver for LlcDriver<'_> {
 
     fn register(&mut self, link: LinkId, rmb: usize, tag: SendTag) {
         let slot = self.resources.pool.at(rmb);
-        let region = slot.and_then(|slot| slot.rmb.regions[link].as_ref());
+        let region = slot.and_then(|slot| slot.rmb.regions.get(link));
         let posted = self
             .group
             .link(link)
-            .send_control(|queue| queue.register(region.ok_or(EINVAL)?, tag.0.into()));
+            .send_control(|queue| queue.register(&region.ok_or(EINVAL)?, tag.0.into()));
         self.failed[link] |= posted.is_err();
     }
 

@@ -5,8 +5,8 @@
 use super::{dispatch::GroupLink, Group, Status};
 use crate::{
     clc::Reason,
-    ib::{link::Link, tokens::TokenTable, Waiter},
-    llc::{LinkId, Phase},
+    ib::{link::Link, Waiter},
+    llc::{LinkId, Phase, MAX_RMBS},
     sys::{self, WorkItem},
 };
 use core::mem::take;
@@ -42,7 +42,7 @@ impl Group {
         }
         self.cancel_timer();
         // The RMBs are freed last, when their connections have let go of them.
-        let (_pool, tokens, reason) = {
+        let (_pool, _tokens, reason) = {
             let resources = &mut self.state.lock().resources;
             resources.wake_waiters();
             let slots = resources.pool.iter_mut();
@@ -56,7 +56,7 @@ impl Group {
         };
         drop(setup);
 
-        self.end_connections(&tokens, reason);
+        self.end_connections(reason);
         self.host.remove_group(self);
     }
 
@@ -78,13 +78,12 @@ impl Group {
         }
     }
 
-    fn end_connections(&self, tokens: &TokenTable, reason: Option<Reason>) {
-        let has_connections = tokens.owners().next().is_some();
-        if let Some(reason) = reason.filter(|_| has_connections) {
-            self.host.log_failure(reason);
-        }
-        for owner in tokens.owners() {
-            owner.clone().group_ended();
+    fn end_connections(&self, mut unlogged: Option<Reason>) {
+        for owner in (0..MAX_RMBS).filter_map(|index| self.owners.take(index)) {
+            if let Some(reason) = unlogged.take() {
+                self.host.log_failure(reason);
+            }
+            owner.group_ended();
         }
     }
 }

@@ -5,14 +5,14 @@
 
 use super::{dispatch::GroupLink, Group, State, Status};
 use crate::{
-    ib::{Owner, Port},
+    ib::{link::Link, Owner, Port},
     llc::{self, DeferredWork, LinkDownReason, LinkEnd, LinkId, PerLink},
     sys::{
         self,
         errno::{ENETUNREACH, ENOLINK},
-        Pages, Work, WorkItem,
+        Work, WorkItem,
     },
-    wire::{Gid, Instant, Role, Version},
+    wire::{Gid, Instant, Role},
 };
 use core::mem::take;
 use kernel::{
@@ -76,7 +76,7 @@ impl Group {
     /// Calls `notify` for each connection, with the group's state unlocked.
     fn for_each_owner(&self, notify: impl Fn(Arc<dyn Owner>)) {
         for index in 0..llc::MAX_RMBS {
-            if let Some(owner) = self.owner_at(index) {
+            if let Some(owner) = self.owners.at(index) {
                 notify(owner);
             }
         }
@@ -99,7 +99,11 @@ impl Group {
 
     fn tick(self: &Arc<Self>, now: Instant) {
         let activity = PerLink(LinkId::ALL.map(|id| self.link(id).take_activity()));
+        let completions = self.links.iter().map(Link::take_completions);
+        let completions = completions.fold(0, u32::saturating_add);
+        self.links.iter().for_each(Link::unmap_unused);
         let mut state = self.state.lock();
+        state.completions = completions;
         state.next_tick = now.after(llc::TICK_MS);
         state.next_reclaim = Some(now);
         self.drive_llc(&mut state, |control, driver, _| {
@@ -167,7 +171,7 @@ impl Group {
         for index in 0..llc::MAX_RMBS {
             let mut state = self.state.lock();
             let slot = state.resources.pool.at(index);
-            let region = slot.and_then(|slot| slot.rmb.regions[id].take());
+            let region = slot.and_then(|slot| slot.rmb.regions.replace(id, None));
             // Dropping a region sleeps.
             drop(state);
             drop(region);
@@ -186,10 +190,6 @@ impl Group {
         let _setup = self.setup.lock();
         if self.state.lock().resources.down.is_some() {
             return Err(ENOLINK);
-        }
-        if self.key.version == Version::V2 {
-            let buffer = Pages::zeroed(llc::MAX_SIZE as u32)?;
-            self.state.lock().resources.long_message = Some(buffer);
         }
         let end = self.open_link(id, port)?;
         for index in 0..llc::MAX_RMBS {
@@ -213,7 +213,7 @@ impl Group {
         let state = &mut *self.state.lock();
         if let (Some(control), Some(slot)) = (&mut state.control, state.resources.pool.at(index)) {
             control.set_rkey(index, link, region.rkey);
-            slot.rmb.regions[link] = Some(region.clone());
+            slot.rmb.regions.replace(link, Some(region.clone()));
         }
         Ok(())
     }

@@ -35,7 +35,7 @@ impl Batch {
     pub fn new(config: &QueuePairConfig) -> Result<Self> {
         // A message may be followed by a failure, and a bundle has a tag for each record.
         let each = if config.bundles { MAX_RECORDS } else { 2 };
-        let bytes = POLL_BATCH.saturating_mul(config.receive_size() as usize);
+        let bytes = POLL_BATCH.saturating_mul(config.message_size() as usize);
         Ok(Self {
             completions: KVec::with_capacity(POLL_BATCH.saturating_mul(each), GFP_KERNEL)?,
             messages: KVVec::from_elem(0, bytes, GFP_KERNEL)?,

@@ -3,7 +3,7 @@
 //! A send queue's buffers for bundles. A bundle is one send that is put together from several
 //! records, each with a tag of its own. `ib/bundles.rs` decides when one is sent.
 
-use super::{buffers::Buffers, memory::Mapping, Domain, MESSAGE_SIZE};
+use super::{buffers::Buffers, mapping::Mapping, Domain, MESSAGE_SIZE};
 use crate::sys::{invariant, raw};
 use kernel::prelude::*;
 

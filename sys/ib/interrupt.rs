@@ -1,12 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns a completion queue's event into a run of its owner's tasklet.
+//! Turns the events of a queue pair and its completion queue into runs of their owner's tasklet.
 
+use super::Domain;
 use crate::sys::{
     might_sleep, raw,
     sync::tasklet::{Drain, Tasklet},
 };
-use kernel::{container_of, prelude::*, sync::Arc, types::Opaque};
+use kernel::{
+    container_of,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    types::Opaque,
+};
+
+type EventHandler = Option<unsafe extern "C" fn(*mut raw::ib_event, *mut c_void)>;
 
 /// `work` comes first, so the two share an address.
 #[repr(C)]
@@ -14,6 +25,9 @@ struct Inner {
     work: Opaque<raw::irq_work>,
     timer: Opaque<raw::timer_list>,
     tasklet: Tasklet,
+    /// An event has reported an error.
+    has_seen_error: Atomic<bool>,
+    domain: Arc<Domain>,
 }
 
 impl Inner {
@@ -24,7 +38,7 @@ impl Inner {
 }
 
 /// A tasklet, with an `irq_work` and a timer that can schedule it. Dropping it sleeps, and must
-/// come after its completion queue has been destroyed.
+/// come after its queue pair and its completion queue have been destroyed.
 ///
 /// # Invariants
 ///
@@ -32,11 +46,13 @@ impl Inner {
 pub(super) struct Interrupt(Pin<KBox<Inner>>);
 
 impl Interrupt {
-    pub(super) fn new<T: Drain>(owner: Arc<T>) -> Result<Self> {
+    pub(super) fn new<T: Drain>(owner: Arc<T>, domain: &Arc<Domain>) -> Result<Self> {
         let inner = Inner {
             work: Opaque::zeroed(),
             timer: Opaque::zeroed(),
             tasklet: Tasklet::new(owner)?,
+            has_seen_error: Atomic::new(false),
+            domain: domain.clone(),
         };
         let inner = KBox::pin(inner, GFP_KERNEL)?;
         // SAFETY: The work is pinned, and nothing uses it yet.
@@ -46,15 +62,29 @@ impl Interrupt {
         Ok(Self(inner))
     }
 
-    /// Returns the handler and the context for a completion queue. With `interrupt_self`, an event
-    /// in a thread interrupts its own CPU, so that the tasklet doesn't wait for `ksoftirqd`.
-    pub(super) fn handler(&self, interrupt_self: bool) -> (raw::ib_comp_handler, *mut c_void) {
+    /// Returns the handler for asynchronous events, and the context for both handlers.
+    pub(super) fn event_handler(&self) -> (EventHandler, *mut c_void) {
         let context = core::ptr::from_ref::<Inner>(&self.0).cast_mut().cast();
+        (Some(on_event), context)
+    }
+
+    /// Returns the handler for completions. With `interrupt_self`, a completion in a thread
+    /// interrupts its own CPU, so that the tasklet doesn't wait for `ksoftirqd`.
+    pub(super) fn completion_handler(interrupt_self: bool) -> raw::ib_comp_handler {
         if interrupt_self {
-            (Some(on_completion_in_thread), context)
+            Some(on_completion_in_thread)
         } else {
-            (Some(on_completion), context)
+            Some(on_completion)
         }
+    }
+
+    #[inline]
+    pub(super) fn has_seen_error(&self) -> bool {
+        self.0.has_seen_error.load(Relaxed)
+    }
+
+    pub(super) fn domain(&self) -> &Domain {
+        &self.0.domain
     }
 
     /// Schedules the tasklet, even though there has been no event.
@@ -77,7 +107,7 @@ impl Interrupt {
 
 /// # Safety
 ///
-/// `context` came from `handler` of an `Interrupt` that is still alive.
+/// `context` came from `event_handler` of an `Interrupt` that is still alive.
 unsafe extern "C" fn on_completion(_: *mut raw::ib_cq, context: *mut c_void) {
     // SAFETY: `context` points at the `Inner` of a live `Interrupt`.
     unsafe { &*context.cast::<Inner>() }.schedule();
@@ -85,7 +115,7 @@ unsafe extern "C" fn on_completion(_: *mut raw::ib_cq, context: *mut c_void) {
 
 /// # Safety
 ///
-/// `context` came from `handler` of an `Interrupt` that is still alive.
+/// `context` came from `event_handler` of an `Interrupt` that is still alive.
 unsafe extern "C" fn on_completion_in_thread(_: *mut raw::ib_cq, context: *mut c_void) {
     // SAFETY: `context` points at the `Inner` of a live `Interrupt`.
     let inner = unsafe { &*context.cast::<Inner>() };
@@ -95,6 +125,22 @@ unsafe extern "C" fn on_completion_in_thread(_: *mut raw::ib_cq, context: *mut c
     } else {
         // SAFETY: By the type invariant the work is initialised, and `drop` waits for it.
         unsafe { raw::rs_irq_work_queue(inner.work.get()) };
+    }
+}
+
+/// # Safety
+///
+/// `event` is valid, and `context` came from `event_handler` of an `Interrupt` that is still alive.
+unsafe extern "C" fn on_event(event: *mut raw::ib_event, context: *mut c_void) {
+    // SAFETY: `context` points at the `Inner` of a live `Interrupt`.
+    let inner = unsafe { &*context.cast::<Inner>() };
+    // SAFETY: The driver keeps `event` valid during the call.
+    if inner
+        .domain
+        .report_event(unsafe { raw::rs_ib_event_type(event) })
+    {
+        inner.has_seen_error.store(true, Relaxed);
+        inner.schedule();
     }
 }
 

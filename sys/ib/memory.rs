@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Protection domains, DMA mappings and memory regions.
+//! Protection domains and memory regions.
 
-use super::Device;
+use super::{mapping::Mapping, Device};
 use crate::sys::{might_sleep, raw, sync::use_count::UseGuard, Pages};
 use core::ptr;
-use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc};
 
 /// The device only writes to a region, but the CPU's zeroing must reach a bounce buffer too.
 const REGION_DIRECTION: raw::dma_data_direction = raw::DMA_BIDIRECTIONAL;
@@ -20,6 +20,8 @@ pub struct Domain {
     pub(super) pd: *mut raw::ib_pd,
     /// The lkey for any DMA address of the device.
     pub(super) local_key: u32,
+    pub device: Arc<Device>,
+    pub(super) wait_for_mapping: fn(u32) -> bool,
     _guard: UseGuard,
 }
 
@@ -29,7 +31,9 @@ unsafe impl Send for Domain {}
 unsafe impl Sync for Domain {}
 
 impl Domain {
-    pub fn new(device: &Device) -> Result<Arc<Self>> {
+    /// When a mapping fails where sleeping is allowed, `wait_for_mapping` is told how often it has
+    /// failed before. It may sleep, and returns whether to try again.
+    pub fn new(device: &Arc<Device>, wait_for_mapping: fn(u32) -> bool) -> Result<Arc<Self>> {
         might_sleep();
         let guard = device.users.enter()?;
         // SAFETY: The guard keeps the device valid.
@@ -39,6 +43,8 @@ impl Domain {
             pd,
             // SAFETY: `pd` was just allocated.
             local_key: unsafe { raw::rs_ib_local_dma_lkey(pd) },
+            device: device.clone(),
+            wait_for_mapping,
             _guard: guard,
         };
         Ok(Arc::new(domain, GFP_KERNEL)?)
@@ -53,111 +59,41 @@ impl Drop for Domain {
     }
 }
 
-/// A streaming DMA mapping of part of some pages.
-///
-/// # Invariants
-///
-/// `dev` is valid, and has `len` bytes of `pages` mapped at `address` for `direction`.
-pub(super) struct Mapping {
-    dev: *mut raw::ib_device,
-    direction: raw::dma_data_direction,
-    len: u32,
-    pub(super) address: u64,
-    pub(super) pages: Pages,
-}
-
-impl Mapping {
-    /// Maps `len` bytes at `offset` in `pages`, which have to be physically contiguous.
-    ///
-    /// # Safety
-    ///
-    /// The mapping must be dropped before `domain`, and after the device has finished with it.
-    pub(super) unsafe fn new(
-        domain: &Domain,
-        pages: Pages,
-        offset: u32,
-        len: u32,
-        direction: raw::dma_data_direction,
-    ) -> Result<Self> {
-        let dev = domain.dev;
-        let start = pages.at(offset, len)?.cast();
-        if !pages.is_contiguous() {
-            return Err(EINVAL);
-        }
-        // SAFETY: The domain keeps the device valid, and the range lies in the linear map.
-        let address = unsafe { raw::rs_ib_dma_map_single(dev, start, len as usize, direction) };
-        // SAFETY: The domain keeps the device valid.
-        if unsafe { raw::rs_ib_dma_mapping_error(dev, address) } {
-            return Err(ENOMEM);
-        }
-        Ok(Self {
-            dev,
-            direction,
-            len,
-            address,
-            pages,
-        })
-    }
-
-    /// Returns the DMA address of the byte at `offset` in the mapping.
-    pub(super) fn address_of(&self, offset: u32) -> u64 {
-        self.address.wrapping_add(offset.into())
-    }
-
-    fn covers(&self, offset: u32, len: u32) -> bool {
-        len != 0 && offset.checked_add(len).is_some_and(|end| end <= self.len)
-    }
-
-    fn needs_sync(&self) -> bool {
-        // SAFETY: By the type invariant, `address` is mapped for the valid device.
-        unsafe { raw::rs_ib_dma_need_sync(self.dev, self.address) }
-    }
-
-    /// Shows the CPU what the device has written. A range outside the mapping is ignored.
-    pub(super) fn sync_for_cpu(&self, offset: u32, len: u32) {
-        if self.covers(offset, len) {
-            let (address, len) = (self.address_of(offset), len as usize);
-            // SAFETY: The range lies in the mapping, whose device is valid.
-            unsafe { raw::rs_ib_dma_sync_single_for_cpu(self.dev, address, len, self.direction) };
-        }
-    }
-
-    /// Hands a range back to the device. A range outside the mapping is ignored.
-    pub(super) fn sync_for_device(&self, offset: u32, len: u32) {
-        if self.covers(offset, len) {
-            let (address, len) = (self.address_of(offset), len as usize);
-            // SAFETY: The range lies in the mapping, whose device is valid.
-            unsafe {
-                raw::rs_ib_dma_sync_single_for_device(self.dev, address, len, self.direction)
-            };
-        }
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        let len = self.len as usize;
-        // SAFETY: By the type invariant, exactly this range is mapped for the valid device.
-        unsafe { raw::rs_ib_dma_unmap_single(self.dev, self.address, len, self.direction) };
-    }
-}
-
 /// Describes `mappings` in a scatterlist, with one entry for each.
-fn scatterlist(mappings: &[Mapping]) -> Result<KVec<raw::scatterlist>> {
+fn scatterlist(mappings: &[Mapping]) -> Result<KVVec<raw::scatterlist>> {
     if mappings.is_empty() {
         return Err(EINVAL);
     }
     let empty: raw::scatterlist = pin_init::zeroed();
-    let mut list = KVec::from_elem(empty, mappings.len(), GFP_KERNEL)?;
+    let mut list = KVVec::from_elem(empty, mappings.len(), GFP_KERNEL)?;
     let count = mappings.len().try_into()?;
     // SAFETY: `list` has `count` entries, which is at least one.
     unsafe { raw::sg_init_table(list.as_mut_ptr(), count) };
     for (entry, mapping) in list.iter_mut().zip(mappings) {
-        let start = mapping.pages.at(0, mapping.len)?.cast();
+        let start = mapping.pages.at(mapping.start, mapping.len)?.cast();
         // SAFETY: `entry` is initialised, and a mapping's pages are in the linear map.
         unsafe { raw::rs_sg_set_mapped(entry, start, mapping.address, mapping.len) };
     }
     Ok(list)
+}
+
+/// Maps all of `pages` for a region, in pieces of at most `most` bytes. This sleeps.
+///
+/// # Safety
+///
+/// The mappings must be dropped before `domain`, and after the device has finished with them.
+unsafe fn map_in_pieces(domain: &Domain, pages: &Pages, most: u32) -> Result<KVVec<Mapping>> {
+    let mut mappings = KVVec::new();
+    for piece in pages.pieces() {
+        let piece = piece?;
+        for start in (0..piece.len()).step_by(most.max(1) as usize) {
+            let len = piece.len().wrapping_sub(start).min(most);
+            // SAFETY: The caller drops the mapping in time.
+            let mapping = unsafe { Mapping::new(domain, &piece, start, len, REGION_DIRECTION) }?;
+            mappings.push(mapping, GFP_KERNEL)?;
+        }
+    }
+    Ok(mappings)
 }
 
 /// A memory region. The peer can write to its pages once a send queue has registered it. Dropping
@@ -168,7 +104,7 @@ fn scatterlist(mappings: &[Mapping]) -> Result<KVec<raw::scatterlist>> {
 /// `mr` is valid, and names no memory outside `mappings`.
 pub struct Region {
     pub(super) mr: *mut raw::ib_mr,
-    mappings: KVec<Mapping>,
+    mappings: KVVec<Mapping>,
     pub rkey: u32,
     /// The CPU sees the peer's writes only after `sync_for_cpu`.
     pub needs_sync: bool,
@@ -182,21 +118,32 @@ unsafe impl Send for Region {}
 unsafe impl Sync for Region {}
 
 impl Region {
-    /// Creates a region for `pages`. The peer addresses their first byte as `iova`.
-    pub fn new(domain: &Arc<Domain>, pages: Pages, iova: u64) -> Result<Self> {
+    /// Creates a region for `pages`, which are mapped in pieces of at most `largest_piece` bytes.
+    /// The peer addresses their first byte as `iova`.
+    ///
+    /// `page_size` is given the largest power of two to which all pieces are aligned, and returns
+    /// the size of the region's pages. If it finds none, this fails with `E2BIG`.
+    pub fn new(
+        domain: &Arc<Domain>,
+        pages: &Pages,
+        iova: u64,
+        largest_piece: u32,
+        page_size: impl FnOnce(u64) -> Option<u32>,
+    ) -> Result<Self> {
         might_sleep();
-        let mut mappings = KVec::new();
-        for piece in pages.pieces() {
-            let piece = piece?;
-            let len = piece.len();
-            // SAFETY: The region holds the domain, and drops its mappings after it has
-            // deregistered.
-            let mapping = unsafe { Mapping::new(domain, piece, 0, len, REGION_DIRECTION) }?;
-            mappings.push(mapping, GFP_KERNEL)?;
-        }
+        // SAFETY: The region holds the domain, and drops its mappings after it has deregistered.
+        let mappings = unsafe { map_in_pieces(domain, pages, largest_piece) }?;
         let mut list = scatterlist(&mappings)?;
         let needs_sync = mappings.iter().any(Mapping::needs_sync);
-        let page_size = PAGE_SIZE as u32;
+        let edges = mappings.iter().map(|it| it.address | u64::from(it.len));
+        let edges = edges.fold(iova, |all, edge| all | edge);
+        let alignment = edges & edges.wrapping_neg();
+        // With any other size, the device would write outside the mappings.
+        let is_sound = |&size: &u32| {
+            let is_supported = domain.device.limits.page_sizes & u64::from(size) != 0;
+            size.is_power_of_two() && u64::from(size) <= alignment && is_supported
+        };
+        let page_size = page_size(alignment).filter(is_sound).ok_or(E2BIG)?;
         let page_count = pages.len().div_ceil(page_size);
         // SAFETY: By its type invariant, the protection domain is valid.
         let mr = unsafe { raw::ib_alloc_mr(domain.pd, raw::IB_MR_TYPE_MEM_REG, page_count) };

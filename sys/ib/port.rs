@@ -5,7 +5,7 @@
 use super::Device;
 use crate::{
     sys::{might_sleep, net::Interface, raw, sync::use_count::UseGuard},
-    wire::{Gid, Mac},
+    wire::{Gid, Mac, Roce},
 };
 use core::{marker::PhantomData, ptr};
 use kernel::{
@@ -13,15 +13,6 @@ use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, rcu},
 };
-
-/// The encapsulation that a GID stands for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Roce {
-    /// RoCEv1 sends plain Ethernet frames.
-    V1,
-    /// RoCEv2 sends UDP, which can be routed.
-    V2,
-}
 
 impl Roce {
     fn as_raw(self) -> raw::ib_gid_type {

@@ -4,14 +4,13 @@
 
 use super::{
     batch::{Batch, Completion, POLL_BATCH},
-    buffers::Buffers,
     interrupt::Interrupt,
-    memory::Mapping,
+    receive_queue::{ReceiveQueue, RECEIVE},
     send_queue::{SendQueue, SizedSendQueue},
     Domain, Source, BUNDLE_SIZE,
 };
 use crate::{
-    sys::{might_sleep, random, raw, sync::tasklet::Drain, Pages},
+    sys::{might_sleep, raw, sync::tasklet::Drain},
     wire::{Gid, Mac},
 };
 use core::{
@@ -27,8 +26,6 @@ use kernel::{
 
 /// The length of an LLC or CDC message, without any tail (RFC 7609, appendix A).
 pub const MESSAGE_SIZE: usize = 44;
-/// This bit marks the `wr_id` of a receive, since a failed completion has no opcode.
-const RECEIVE: u64 = 1 << 32;
 /// No host has this address (RFC 7600).
 const DUMMY_IPV4: Ipv4Addr = Ipv4Addr::new(192, 0, 0, 8);
 /// No host has this address (RFC 6666).
@@ -57,14 +54,18 @@ pub struct QueuePairConfig {
     pub max_inline: u32,
     /// The queue pair sends and receives bundles, and its peer marks every send as solicited.
     pub bundles: bool,
-    /// How many bytes a message may have beyond its receive buffer. All receives share that space.
-    pub overflow: u32,
+    /// The most bytes in a long message, if the queue pair sends and receives those.
+    pub longest_message: Option<u32>,
+    /// A receive may have two segments, so that all can share the space for a long message.
+    pub has_two_segments: bool,
+    /// The completion queue's interrupt vector.
+    pub vector: u32,
     pub workarounds: Workarounds,
 }
 
 impl QueuePairConfig {
-    /// Returns the size of each receive buffer.
-    pub(super) fn receive_size(&self) -> u32 {
+    /// Returns the most bytes in a message that isn't a long one.
+    pub(super) fn message_size(&self) -> u32 {
         if self.bundles {
             BUNDLE_SIZE
         } else {
@@ -78,6 +79,7 @@ pub struct Path {
     pub gid: Gid,
     pub next_hop: Mac,
     pub hop_limit: u8,
+    pub traffic_class: u8,
     pub queue_pair: u32,
     /// The peer's first packet sequence number.
     pub psn: u32,
@@ -102,13 +104,9 @@ pub struct QueuePair {
     qp: *mut raw::ib_qp,
     cq: *mut raw::ib_cq,
     interrupt: Interrupt,
-    receives: Buffers,
-    receive_size: u32,
-    /// The second segment of every receive, and its length.
-    overflow: Option<(Mapping, u32)>,
+    receives: ReceiveQueue,
     polled: KBox<[raw::ib_wc; POLL_BATCH]>,
     source: Source,
-    local_key: u32,
     workarounds: Workarounds,
     was_connected: bool,
     halted: bool,
@@ -133,27 +131,14 @@ impl QueuePair {
         owner: Arc<T>,
     ) -> Result<Self> {
         might_sleep();
-        let from_device = raw::DMA_FROM_DEVICE;
-        let map = |len| {
-            let pages = Pages::zeroed(len)?;
-            // SAFETY: The queue pair drops the mapping after `qp` and before the domain.
-            unsafe { Mapping::new(domain, pages, 0, len, from_device) }
-        };
-        let (count, receive_size) = (config.receive_depth, config.receive_size());
         let mut this = Self {
             qp: ptr::null_mut(),
             cq: ptr::null_mut(),
-            interrupt: Interrupt::new(owner)?,
+            interrupt: Interrupt::new(owner, domain)?,
             // SAFETY: The queue pair drops the buffers after `qp` and before the domain.
-            receives: unsafe { Buffers::new(domain, count, receive_size, from_device) }?,
-            receive_size,
-            overflow: match config.overflow {
-                0 => None,
-                len => Some((map(len)?, len)),
-            },
+            receives: unsafe { ReceiveQueue::new(domain, config) }?,
             polled: KBox::new(pin_init::zeroed(), GFP_KERNEL)?,
             source,
-            local_key: domain.local_key,
             workarounds: config.workarounds,
             was_connected: false,
             halted: false,
@@ -165,30 +150,30 @@ impl QueuePair {
         this.create_cq(domain, config)?;
         this.create_qp(domain, config)?;
         this.move_to_init()?;
-        (0..count).try_for_each(|index| this.post_receive(index))?;
+        (0..config.receive_depth).try_for_each(|index| this.post_receive(index))?;
         this.rearm();
         Ok(this)
     }
 
-    /// Creates the completion queue, on a random one of the device's interrupt vectors.
     fn create_cq(&mut self, domain: &Domain, config: &QueuePairConfig) -> Result {
-        // SAFETY: The domain keeps its device valid.
-        let vectors = unsafe { raw::rs_ib_num_comp_vectors(domain.dev) };
-        let vector = u32::from_ne_bytes(random()).checked_rem(vectors);
+        let vector = config.vector.checked_rem(domain.device.limits.vectors);
         let attributes = raw::ib_cq_init_attr {
             cqe: config.send_depth.saturating_add(config.receive_depth),
             comp_vector: vector.unwrap_or(0),
             ..pin_init::zeroed()
         };
-        let (handler, context) = self.interrupt.handler(self.workarounds.interrupt_self);
+        let handler = Interrupt::completion_handler(self.workarounds.interrupt_self);
+        let (on_event, context) = self.interrupt.event_handler();
         // SAFETY: The device is valid, and `drop` destroys the queue before `interrupt` is dropped.
-        let cq = unsafe { raw::rs_ib_create_cq(domain.dev, handler, context, &attributes) };
+        let cq =
+            unsafe { raw::rs_ib_create_cq(domain.dev, handler, on_event, context, &attributes) };
         self.cq = from_err_ptr(cq)?;
         Ok(())
     }
 
     fn create_qp(&mut self, domain: &Domain, config: &QueuePairConfig) -> Result {
         let mut attributes: raw::ib_qp_init_attr = pin_init::zeroed();
+        (attributes.event_handler, attributes.qp_context) = self.interrupt.event_handler();
         attributes.send_cq = self.cq;
         attributes.recv_cq = self.cq;
         attributes.qp_type = raw::IB_QPT_RC;
@@ -196,9 +181,9 @@ impl QueuePair {
         attributes.cap.max_send_wr = config.send_depth;
         attributes.cap.max_recv_wr = config.receive_depth;
         attributes.cap.max_send_sge = 1;
-        attributes.cap.max_recv_sge = if self.overflow.is_some() { 2 } else { 1 };
+        attributes.cap.max_recv_sge = self.receives.segments();
         attributes.cap.max_inline_data = config.max_inline;
-        // SAFETY: The domain and the completion queue are valid, and both outlive the queue pair.
+        // SAFETY: The domain, the completion queue and `interrupt` all outlive the queue pair.
         let qp = from_err_ptr(unsafe { raw::rs_ib_create_qp(domain.pd, &mut attributes) })?;
         self.qp = qp;
         let max_inline = attributes.cap.max_inline_data.min(config.max_inline);
@@ -252,20 +237,28 @@ impl QueuePair {
     }
 
     /// Returns attributes in which only the address vector is set, from our source to `gid`.
-    fn address_vector(&self, gid: Gid, next_hop: &Mac, hop_limit: u8) -> raw::ib_qp_attr {
+    fn address_vector(
+        &self,
+        gid: Gid,
+        next_hop: &Mac,
+        hop_limit: u8,
+        class: u8,
+    ) -> raw::ib_qp_attr {
         let Source { port, index, .. } = self.source;
         let mut gid = raw::ib_gid { raw: gid };
         let mut attributes: raw::ib_qp_attr = pin_init::zeroed();
         let (vector, gid) = (&mut attributes.ah_attr, ptr::from_mut(&mut gid).cast());
+        let mac = next_hop.as_ptr();
         // SAFETY: The GID and the MAC address have the sizes that the helper reads.
-        unsafe { raw::rs_rdma_ah_set_roce(vector, port, index, gid, next_hop.as_ptr(), hop_limit) };
+        unsafe { raw::rs_rdma_ah_set_roce(vector, port, index, gid, mac, hop_limit, class) };
         attributes
     }
 
     /// Makes the queue pair ready to receive, and then to send, starting at `psn`. This sleeps.
     pub fn connect(&mut self, path: &Path, psn: u32) -> Result {
         might_sleep();
-        let mut attributes = self.address_vector(path.gid, &path.next_hop, path.hop_limit);
+        let mut attributes =
+            self.address_vector(path.gid, &path.next_hop, path.hop_limit, path.traffic_class);
         self.was_connected = true;
         attributes.path_mtu = path.mtu.into();
         attributes.dest_qp_num = path.queue_pair;
@@ -296,30 +289,8 @@ impl QueuePair {
     /// Gives the receive buffer at `index` to the device.
     #[inline(always)]
     fn post_receive(&mut self, index: u32) -> Result {
-        let (page, offset) = self.receives.at(index)?;
-        let (length, lkey) = (self.receive_size, self.local_key);
-        // This checks that the buffer lies within its page.
-        page.pages.at(offset, length)?;
-        page.sync_for_device(offset, length);
-        let mut segments = [raw::ib_sge {
-            addr: page.address_of(offset),
-            length,
-            lkey,
-        }; 2];
-        let mut request: raw::ib_recv_wr = pin_init::zeroed();
-        request.__bindgen_anon_1.wr_id = RECEIVE | u64::from(index);
-        request.num_sge = 1;
-        if let Some((overflow, length)) = &self.overflow {
-            segments[1] = raw::ib_sge {
-                addr: overflow.address,
-                length: *length,
-                lkey,
-            };
-            request.num_sge = 2;
-        }
-        request.sg_list = segments.as_mut_ptr();
-        // SAFETY: The queue pair is valid, and the segments lie in mappings that outlive it.
-        to_result(unsafe { raw::rs_ib_post_recv(self.qp, &request) })
+        // SAFETY: By the type invariant, the queue pair is valid and `receives` outlives it.
+        unsafe { self.receives.post(self.qp, index) }
     }
 
     /// Replaces the contents of `batch` with new completions, and returns whether more may be
@@ -341,6 +312,8 @@ impl QueuePair {
             // SAFETY: The union is initialised, and any bits are a valid `u64`.
             let id = unsafe { completion.__bindgen_anon_1.wr_id };
             if completion.status != raw::IB_WC_SUCCESS {
+                let domain = self.interrupt.domain();
+                domain.report_completion(completion, id & RECEIVE != 0);
                 batch.push(Completion::Failed);
             } else if id & RECEIVE == 0 {
                 self.send_queue()
@@ -352,6 +325,10 @@ impl QueuePair {
                 batch.push(Completion::Failed);
             }
         }
+        // What had completed before an event is reported first.
+        if count < POLL_BATCH && self.interrupt.has_seen_error() {
+            batch.push(Completion::Failed);
+        }
         count == POLL_BATCH
     }
 
@@ -359,13 +336,7 @@ impl QueuePair {
     /// inlined, `poll` would load all the fields that it uses before each loop.
     #[inline(never)]
     fn take_message(&mut self, index: u32, len: u32, batch: &mut Batch) -> Result {
-        let (page, offset) = self.receives.at(index)?;
-        let in_buffer = len.min(self.receive_size);
-        page.sync_for_cpu(offset, in_buffer);
-        let overflow = u16::try_from(len.wrapping_sub(in_buffer))?;
-        batch.push_message(u16::try_from(in_buffer)?, overflow, |bytes| {
-            page.pages.read_into(offset, bytes)
-        })?;
+        self.receives.take(index, len, batch)?;
         if self.halted {
             return Ok(());
         }
@@ -374,12 +345,7 @@ impl QueuePair {
 
     /// Fills `tail` from the start of the last long message's overflow.
     pub fn read_overflow(&self, tail: &mut [u8]) -> Result {
-        let (overflow, _) = self.overflow.as_ref().ok_or(ERANGE)?;
-        let len = u32::try_from(tail.len())?;
-        overflow.sync_for_cpu(0, len);
-        let copied = overflow.pages.read_into(0, tail);
-        overflow.sync_for_device(0, len);
-        copied
+        self.receives.read_overflow(tail)
     }
 
     /// Has the owner drain the completion queue, even though there has been no interrupt.
@@ -406,7 +372,7 @@ impl QueuePair {
             Some(_) => DUMMY_IPV4.to_ipv6_mapped(),
             None => DISCARD_IPV6,
         };
-        let mut attributes = self.address_vector(nobody.octets(), &Mac::default(), 1);
+        let mut attributes = self.address_vector(nobody.octets(), &Mac::default(), 1, 0);
         attributes.max_dest_rd_atomic = 1;
         let _ = self.modify(&mut attributes, raw::IB_QP_AV);
         // No verb waits for the requester, or for a packet that is just being accepted.

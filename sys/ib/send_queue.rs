@@ -6,12 +6,12 @@
 //! Staging any request seals the open bundle first, so everything is sent in order.
 
 use super::{
-    buffers::Buffers, bundles::Bundles, memory::Mapping, Domain, QueuePairConfig, Region,
-    MESSAGE_SIZE,
+    buffers::Buffers, bundles::Bundles, mapped_chunks::MappedChunks, mapping::Mapping, Domain,
+    QueuePairConfig, Region, MESSAGE_SIZE,
 };
 use crate::sys::{raw, Pages};
 use core::ptr;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{error::to_result, page::PAGE_SIZE, prelude::*, sync::Arc};
 use pin_init::Zeroable;
 
 /// The most work requests in one chain.
@@ -25,23 +25,57 @@ const SIGNALLED_SEND: raw::ib_send_flags = raw::IB_SEND_SIGNALED | raw::IB_SEND_
 enum Slot {
     Idle,
     Inline(Pages),
+    /// The write has a mapping of its own.
     Mapped(Mapping),
+    /// The write reads from the entry of `chunks` with this index.
+    Chunk(usize),
+    /// The write reads from the `reserve`.
+    Reserve,
     /// The region's owner keeps it too, so this is never the last reference, whose drop sleeps.
     Registering(Arc<Region>, u64),
     Message(u64),
-    LongMessage(Mapping, u64),
+    LongMessage(u64),
     Bundle,
 }
 
-impl Slot {
-    /// Releases the slot's memory, and returns its tag if it has one.
-    #[inline(never)]
-    fn release(&mut self) -> Option<u64> {
-        match core::mem::replace(self, Self::Idle) {
-            Self::Registering(_, tag) | Self::LongMessage(_, tag) => Some(tag),
-            _ => None,
-        }
+/// A buffer that stays mapped, and serves one work request at a time.
+struct Staging {
+    mapping: Mapping,
+    is_busy: bool,
+}
+
+impl Staging {
+    /// # Safety
+    ///
+    /// The buffer must be dropped before `domain`, and after the device has finished with it.
+    unsafe fn new(domain: &Domain, len: u32) -> Result<Self> {
+        Ok(Self {
+            // SAFETY: The caller drops the buffer in time.
+            mapping: unsafe { Mapping::buffer(domain, len, raw::DMA_TO_DEVICE) }?,
+            is_busy: false,
+        })
     }
+
+    /// Has `copy` put `len` bytes into the buffer, and returns their DMA address.
+    fn fill(&mut self, len: u32, copy: impl FnOnce(&Pages) -> Result) -> Result<u64> {
+        if self.is_busy || !self.mapping.covers(0, len) {
+            return Err(ENOSPC);
+        }
+        copy(&self.mapping.pages)?;
+        self.mapping.sync_for_device(0, len);
+        self.is_busy = true;
+        Ok(self.mapping.address)
+    }
+}
+
+/// The bytes of an RDMA write.
+#[derive(Clone, Copy)]
+pub struct WriteSource<'a> {
+    pub pages: &'a Pages,
+    pub offset: u32,
+    pub len: u32,
+    /// The pages will likely be written from again, so they stay mapped.
+    pub is_reused: bool,
 }
 
 /// A work request of any kind that we post. Each kind starts with `common`.
@@ -78,6 +112,10 @@ pub struct SendQueue<Tail: ?Sized = [()]> {
     /// Each slot has a buffer here for a message.
     messages: Buffers,
     bundles: Option<Bundles>,
+    chunks: MappedChunks,
+    /// Bytes that can't be mapped are copied here, so that a stream goes on without mappings.
+    reserve: Staging,
+    long_message: Option<Staging>,
     /// This is dropped after all the mappings above.
     domain: Arc<Domain>,
     _tail: Tail,
@@ -105,6 +143,10 @@ impl SizedSendQueue {
         } else {
             None
         };
+        let staging = |len| {
+            // SAFETY: The queue drops the buffer before its domain and after its queue pair.
+            unsafe { Staging::new(domain, len) }
+        };
         Ok(Self {
             qp: ptr::null_mut(),
             max_inline: 0,
@@ -116,6 +158,9 @@ impl SizedSendQueue {
             chain: KBox::new(pin_init::zeroed(), GFP_KERNEL)?,
             messages,
             bundles,
+            chunks: MappedChunks::new()?,
+            reserve: staging(PAGE_SIZE as u32)?,
+            long_message: config.longest_message.map(staging).transpose()?,
             domain: domain.clone(),
             _tail: [],
         })
@@ -211,34 +256,74 @@ impl SendQueue {
         Ok(request)
     }
 
-    /// Stages an RDMA write from `pages` to the peer's `address`. It is unsignalled, and so
+    /// Returns whether the next write may find no way to the device, until a request completes.
+    #[inline]
+    pub fn lacks_mappings(&self) -> bool {
+        self.reserve.is_busy
+    }
+
+    /// Stages an RDMA write from `source` to the peer's `address`. It is unsignalled, and so
     /// completes with the next message.
-    pub fn write(
-        &mut self,
-        pages: &Pages,
-        offset: u32,
-        len: u32,
-        address: u64,
-        rkey: u32,
-    ) -> Result {
+    ///
+    /// Returns how many bytes it takes. That is fewer than all if they can't be mapped, and can be
+    /// none if the queue `lacks_mappings`.
+    pub fn write(&mut self, source: WriteSource<'_>, address: u64, rkey: u32) -> Result<u32> {
         self.seal_bundle()?;
+        self.next_index()?;
+        let WriteSource {
+            pages,
+            offset,
+            mut len,
+            ..
+        } = source;
         let (slot, flags, from) = if len <= self.max_inline {
-            (
-                Slot::Inline(pages.clone()),
-                raw::IB_SEND_INLINE,
-                pages.at(offset, len)? as u64,
-            )
+            let from = pages.at(offset, len)? as u64;
+            (Slot::Inline(pages.clone()), raw::IB_SEND_INLINE, from)
         } else {
-            let (domain, pages) = (&self.domain, pages.clone());
-            // SAFETY: A slot outlasts its request, and is dropped before the domain.
-            let mapping = unsafe { Mapping::new(domain, pages, offset, len, raw::DMA_TO_DEVICE) }?;
-            let from = mapping.address;
-            (Slot::Mapped(mapping), 0, from)
+            match self.map(source) {
+                Ok((slot, from)) => (slot, 0, from),
+                Err(EAGAIN) if self.lacks_mappings() => return Ok(0),
+                Err(EAGAIN) => {
+                    self.chunks.unmap_idle();
+                    len = len.min(self.reserve.mapping.len);
+                    let copy = |reserve: &Pages| reserve.copy_from(0, pages, offset, len);
+                    (Slot::Reserve, 0, self.reserve.fill(len, copy)?)
+                }
+                Err(error) => return Err(error),
+            }
         };
         let request = self.stage(slot, raw::IB_WR_RDMA_WRITE, flags, Some((from, len)))?;
         request.write.remote_addr = address;
         request.write.rkey = rkey;
-        Ok(())
+        Ok(len)
+    }
+
+    /// Returns the DMA address of `source`, and the slot that keeps it valid.
+    fn map(&mut self, source: WriteSource<'_>) -> Result<(Slot, u64)> {
+        let WriteSource {
+            pages,
+            offset,
+            len,
+            is_reused,
+        } = source;
+        let domain = &self.domain;
+        if is_reused {
+            // SAFETY: The queue drops the table before its domain and after its queue pair, and only
+            // the completion of the slot releases the entry.
+            if let Some((from, entry)) = unsafe { self.chunks.acquire(domain, pages, offset, len) }?
+            {
+                return Ok((Slot::Chunk(entry), from));
+            }
+        }
+        // SAFETY: A slot outlasts its request, and is dropped before the domain.
+        let mapping = unsafe { Mapping::try_new(domain, pages, offset, len, raw::DMA_TO_DEVICE) }?;
+        let from = mapping.address;
+        Ok((Slot::Mapped(mapping), from))
+    }
+
+    /// Unmaps the chunks that their connections have freed. Their pages stay in use until then.
+    pub fn unmap_unused(&mut self) {
+        self.chunks.unmap_unused();
     }
 
     /// Stages the fast registration that opens `region` to the peer's writes. Its completion
@@ -279,15 +364,15 @@ impl SendQueue {
             .map(drop)
     }
 
-    /// Stages a message of any length, which is copied into `pages`. Its completion reports `tag`.
-    pub fn long_message(&mut self, pages: Pages, bytes: &[u8], tag: u64) -> Result {
+    /// Stages a message of up to `longest_message` bytes, whose completion reports `tag`. This fails
+    /// while another long message is outstanding.
+    pub fn long_message(&mut self, bytes: &[u8], tag: u64) -> Result {
         self.seal_bundle()?;
+        self.next_index()?;
         let len = u32::try_from(bytes.len())?;
-        pages.write(0, bytes)?;
-        // SAFETY: A slot outlasts its request, and is dropped before the domain.
-        let mapping = unsafe { Mapping::new(&self.domain, pages, 0, len, raw::DMA_TO_DEVICE) }?;
-        let payload = (0, mapping.address, len);
-        self.stage_send(Slot::LongMessage(mapping, tag), payload)
+        let buffer = self.long_message.as_mut().ok_or(ENOSPC)?;
+        let from = buffer.fill(len, |pages| pages.write(0, bytes))?;
+        self.stage_send(Slot::LongMessage(tag), (0, from, len))
     }
 
     /// Returns whether `len` more bytes fit into the open bundle, or into a new one if none is
@@ -340,6 +425,7 @@ impl SendQueue {
         // SAFETY: `qp` is valid, the chain is well formed, and its slots hold all the memory that
         // it names.
         to_result(unsafe { raw::rs_ib_post_send(self.qp, first) })
+            .inspect_err(|&error| self.domain.log_refusal("post a send", error))
     }
 
     /// Frees the slots up to and including `index`, and reports their tags. Requests complete in
@@ -352,8 +438,7 @@ impl SendQueue {
                 // These two own no memory, and so can stay until the slot is used again.
                 (Some(Slot::Bundle), Some(bundles)) => bundles.complete(&mut report),
                 (Some(Slot::Message(tag)), _) => report(*tag),
-                (Some(slot), _) => slot.release().into_iter().for_each(&mut report),
-                (None, _) => {}
+                _ => self.release(oldest).into_iter().for_each(&mut report),
             }
             self.oldest = oldest.wrapping_add(1);
             self.used = self.used.wrapping_sub(1);
@@ -361,6 +446,22 @@ impl SendQueue {
                 return;
             }
         }
+    }
+
+    /// Releases the memory of the slot at `index`, and returns its tag if it has one.
+    #[inline(never)]
+    fn release(&mut self, index: u32) -> Option<u64> {
+        match core::mem::replace(self.slots.get_mut(index as usize)?, Slot::Idle) {
+            Slot::Chunk(entry) => self.chunks.release(entry),
+            Slot::Reserve => self.reserve.is_busy = false,
+            Slot::Registering(_, tag) => return Some(tag),
+            Slot::LongMessage(tag) => {
+                self.long_message.as_mut()?.is_busy = false;
+                return Some(tag);
+            }
+            _ => {}
+        }
+        None
     }
 }
 

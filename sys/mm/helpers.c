@@ -121,6 +121,7 @@ void *rs_folio_alloc(unsigned int order, bool zero)
 	return folio_address(folio);
 }
 void rs_folio_add_handle(void *p) { atomic_long_inc(handles_of(virt_to_folio(p))); }
+long rs_folio_handles(void *p) { return atomic_long_read(handles_of(virt_to_folio(p))); }
 bool rs_folio_drop_handle(void *p) { return atomic_long_dec_and_test(handles_of(virt_to_folio(p))); }
 bool rs_is_folio(void *p, size_t len) { return virt_addr_valid(p) && folio_address(virt_to_folio(p)) == p && len <= folio_size(virt_to_folio(p)); }
 void *rs_vzalloc(size_t len) { return __vmalloc(len, GFP_KERNEL_ACCOUNT | __GFP_NORETRY | __GFP_NOWARN | __GFP_ZERO); }

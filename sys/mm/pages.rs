@@ -60,8 +60,11 @@ impl Pages {
         Self::allocate(len, true)
     }
 
-    /// Allocates `len` zeroed bytes in single pages. `len` is a multiple of the page size.
+    /// Allocates at least `len` zeroed bytes in single pages.
     pub fn scattered(len: u32) -> Result<Self> {
+        let len = len
+            .checked_next_multiple_of(PAGE_SIZE as u32)
+            .ok_or(ENOMEM)?;
         let memory = Arc::new(Scattered::zeroed(len)?, GFP_KERNEL_ACCOUNT)?;
         Ok(Self {
             base: memory.base,
@@ -74,6 +77,19 @@ impl Pages {
     /// Whether a device can be given any range of it in one piece.
     pub(in crate::sys) fn is_contiguous(&self) -> bool {
         !matches!(self.source, Source::Scattered { .. })
+    }
+
+    /// Whether the two refer to the same memory.
+    #[inline]
+    pub(in crate::sys) fn is_same(&self, other: &Self) -> bool {
+        self.base == other.base
+    }
+
+    /// Whether these are pages of our own, which dropping this handle would free.
+    pub(in crate::sys) fn is_last_handle(&self) -> bool {
+        matches!(self.source, Source::Own)
+            // SAFETY: `rs_folio_alloc` made the folio, and this handle keeps it alive.
+            && unsafe { raw::rs_folio_handles(self.base.as_ptr().cast()) } == 1
     }
 
     /// Splits the memory into physically contiguous pieces of one size.

@@ -104,6 +104,8 @@ impl Sock {
         has_error_queue() -> bool = rs_sock_has_error_queue;
         /// `SO_OOBINLINE`.
         urgent_is_inline() -> bool = rs_sock_urgent_inline;
+        /// `IP_TOS` or `IPV6_TCLASS`, whichever the connection's packets have.
+        traffic_class() -> u8 = rs_sock_traffic_class;
         /// `TCP_INQ`.
         reports_unread() -> bool = rs_tcp_reports_inq;
         /// Whether the program has set `SO_SNDBUF`.

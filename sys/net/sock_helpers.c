@@ -159,6 +159,14 @@ struct sock *rs_inet_lookup_established_reverse(struct sock *sk)
 	return __inet_lookup_established(sock_net(sk), sk->sk_rcv_saddr, from, sk->sk_daddr, to, 0, 0);
 }
 bool rs_tcp_expects_from(struct sock *sk, struct sock *other) { return READ_ONCE(tcp_sk(sk)->rcv_nxt) == READ_ONCE(tcp_sk(other)->snd_nxt); }
+u8 rs_sock_traffic_class(struct sock *sk)
+{
+#if IS_ENABLED(CONFIG_IPV6)
+	if (sk->sk_family == AF_INET6 && !ipv6_addr_v4mapped(&sk->sk_v6_daddr))
+		return READ_ONCE(inet6_sk(sk)->tclass);
+#endif
+	return READ_ONCE(inet_sk(sk)->tos);
+}
 u8 rs_tcp_nagle(struct sock *sk) { return tcp_sk(sk)->nonagle; }
 void rs_tcp_set_nagle(struct sock *sk, u8 flags) { tcp_sk(sk)->nonagle = flags; }
 void rs_tcp_set_repair(struct sock *sk, bool on) { tcp_sk(sk)->repair = on; }

@@ -4,8 +4,9 @@
 
 use super::Stage;
 use crate::{
-    clc::{self, Offer, Proposal, Reason},
+    clc::{self, Offer, Proposal, Reason, RoceSet},
     core::handshake::{host::Host, smcd, Common, Stop},
+    ib::Port,
     sys::net::Sock,
     wire::Version,
 };
@@ -24,24 +25,24 @@ impl Stage {
         let host = Host::new(&common.registry, sock);
         let ism_v1 = host.ism_v1_offer();
         let ism_v2 = host.ism_v2_offer(ism_v1.as_ref());
-        let [rdma_v1, rdma_v2] =
-            [Version::V1, Version::V2].map(|version| host.port(version).map(|port| port.name()));
+        let [rdma_v1, rdma_v2] = [Version::V1, Version::V2].map(|version| host.port(version));
+        let has_roce = |roce| rdma_v1.as_ref().and_then(|it| it.with_roce(roce)).is_some();
         let subnets = if rdma_v1.is_some() || ism_v1.is_some() {
             host.subnets()
         } else {
             None
         };
-        let peer_id = if rdma_v1.is_some() || rdma_v2.is_some() {
-            host.proposal_peer_id()?
-        } else {
-            common.registry.peer_id
+        let peer_id = match rdma_v2.as_ref().or(rdma_v1.as_ref()) {
+            Some(port) => host.proposal_peer_id(port)?,
+            None => common.registry.peer_id,
         };
         let offer = Offer {
             peer_id,
             eids: &host.eids,
             subnets,
-            rdma_v1,
-            rdma_v2,
+            rdma_v1: rdma_v1.as_ref().map(Port::name),
+            roce: RoceSet::of(has_roce),
+            rdma_v2: rdma_v2.as_ref().map(Port::name),
             ism_v1: ism_v1.as_ref().map(|offer| offer.id),
             ism: &ism_v2,
             options: clc::Host::options(&host),

@@ -47,9 +47,11 @@ impl Endpoint {
                 IsmDevice::Dibs => smcd::server_endpoint(host, &ours, &peer, params),
             }
             .map(Some),
-            Path::Rdma { peer_id, peer } => {
-                smcr::server_endpoint(host, peer_id, &peer, params, waiter)
-            }
+            Path::Rdma {
+                peer_id,
+                peer,
+                encapsulations,
+            } => smcr::server_endpoint(host, peer_id, &peer.gid, encapsulations, params, waiter),
         }
     }
 
@@ -74,7 +76,7 @@ impl Endpoint {
                     }
                 }
             }
-            Buffer::Rdma(theirs) => smcr::client_endpoint(&host, theirs, params),
+            Buffer::Rdma(theirs) => smcr::client_endpoint(&host, proposal.peer_id, theirs, params),
         }
     }
 }

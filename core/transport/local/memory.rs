@@ -10,7 +10,9 @@ use crate::{
     budget,
     cdc::{Flow, Inbound},
     core::{
-        connection::{Connection, Payer, Sizing, State, SHORT_COPY, USUAL_RECEIVE_BUFFER},
+        connection::{
+            Connection, Keep, Payer, Sizing, State, SHORT_COPY, SPENT_MS, USUAL_RECEIVE_BUFFER,
+        },
         host::settings::LOCAL_WINDOW,
         transport::Transport,
     },
@@ -19,16 +21,14 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// How long a bulk stream's empty chunks are kept for its writer.
-const SPENT_MS: u32 = 250;
-
 impl Local {
     /// Frees the bytes that the program has read. With `may_keep`, a bulk stream's chunks are kept.
     #[inline(always)]
     pub(in crate::core::transport) fn free_consumed(&mut self, inbound: &Inbound, may_keep: bool) {
         let before = core::mem::replace(&mut self.freed, inbound.consumed());
         let len = inbound.consumed().wrapping_sub(before) as u32;
-        self.chunks.release_and_keep(len, may_keep);
+        let keep = if may_keep { Keep::Bulk } else { Keep::None };
+        self.chunks.release_and_keep(len, keep);
     }
 
     pub(in crate::core::transport) fn deadline(&self) -> Option<Instant> {

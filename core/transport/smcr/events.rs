@@ -4,7 +4,7 @@
 
 use super::{both_halves, tx::Rerouted, Smcr};
 use crate::{
-    cdc::{Delivery, Record, Verdict},
+    cdc::{Delivery, Message, Record, Verdict},
     clc::Reason,
     core::{
         connection::{Connection, Effects, State},
@@ -47,6 +47,9 @@ impl ib::Owner for Connection {
                 .receive(&record.packet, link, &state.flow)
             {
                 Verdict::Apply(message) => self.apply(state, effects, &message),
+                Verdict::ApplyAndRelease(message) => {
+                    apply_and_release(&self, state, effects, message)
+                }
                 Verdict::Ignore => {}
                 Verdict::AwaitValidation => {
                     *validation_due = Some(sys::now().after(VALIDATION_MS));
@@ -65,7 +68,7 @@ impl ib::Owner for Connection {
             smcr.in_flight = smcr.in_flight.saturating_sub(delivery.is_awaited().into());
             if let Some((_, tx)) = both_halves(&mut smcr.attachment) {
                 let len = tx.complete(&mut state.flow, delivery);
-                self.release_queued(state, len);
+                super::release_delivered(&self, state, len);
             }
         });
     }
@@ -93,6 +96,34 @@ impl ib::Owner for Connection {
     }
 }
 
+/// Applies `message`, and then the messages that a failover has held back for it.
+#[cold]
+fn apply_and_release(
+    connection: &Connection,
+    state: &mut State,
+    effects: &mut Effects,
+    mut message: Message,
+) {
+    loop {
+        connection.apply(state, effects, &message);
+        let Transport::Smcr(Smcr {
+            attachment: Some(attachment),
+            ..
+        }) = &mut state.transport
+        else {
+            return;
+        };
+        let Some((held, link)) = attachment.receiver.release(&state.flow) else {
+            return;
+        };
+        if !attachment.channel.can_sync(link) {
+            return connection.fail_for(state, effects, Reason::FAILOVER, ECONNRESET);
+        }
+        attachment.last_link = link;
+        message = held;
+    }
+}
+
 /// Finds the link to send on, and fails the connection if there is none.
 pub(super) fn choose_link(connection: &Connection, state: &mut State, effects: &mut Effects) {
     let Transport::Smcr(smcr) = &mut state.transport else {
@@ -113,7 +144,7 @@ pub(super) fn choose_link(connection: &Connection, state: &mut State, effects: &
 }
 
 /// Resets the stream if a failover has lost some of the peer's bytes (RFC 7609, section 4.6.1).
-pub fn check_failover(
+pub(super) fn check_failover(
     connection: &Connection,
     state: &mut State,
     effects: &mut Effects,

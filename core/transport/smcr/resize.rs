@@ -9,7 +9,7 @@ use super::{both_halves, Smcr};
 use crate::{
     budget,
     cdc::{Answer, Flow, Sizes},
-    clc::BufferSize,
+    clc::{BufferSize, Options},
     core::{
         connection::{Connection, Effects, State, READER_RETRY_MS},
         transport::{Ring, Transport},
@@ -21,6 +21,15 @@ use crate::{
 use kernel::sync::Arc;
 
 const REVIEW_MS: u32 = 1000;
+
+/// Returns the bounds on the rings of a group with these `options`.
+pub(super) fn sizes(options: Options) -> Sizes {
+    if options.has(Options::LARGE_RINGS) {
+        Sizes::LARGE
+    } else {
+        Sizes::STANDARD
+    }
+}
 
 /// What the work item does next, outside the lock.
 enum Step {
@@ -145,7 +154,7 @@ pub fn resize_ring(connection: &Arc<Connection>) {
 
 /// Gives the connection its next RMBE, or tells its flow that there is none. Sleeps.
 fn allocate(connection: &Arc<Connection>, request: Request) {
-    let size = BufferSize::at_least(request.wanted, BufferSize::MAX_RDMA);
+    let size = BufferSize::at_least(request.wanted, BufferSize::MAX_ELASTIC);
     // An RMBE that the connection doesn't take is dropped outside the lock.
     let mut rmbe = None;
     if budget::ring_bytes(request.wanted) == request.wanted {
@@ -171,7 +180,9 @@ pub fn limit_ring(connection: &Connection, state: &mut State) {
     let ring = |buffer: u32, most| (buffer / 2).clamp(least, most).next_power_of_two();
     let usual = ring(connection.sock.receive_buffer(), usual);
     let most = ring(connection.sock.largest_receive_buffer(), most);
-    state.flow.inbound.set_size_limits(usual, most);
+    // Beyond the standard sizes a ring follows `SO_RCVBUF`, which grows only with a fast stream.
+    let large = ring(connection.sock.receive_buffer(), sizes(state.options).most);
+    state.flow.inbound.set_size_limits(usual, most.max(large));
 }
 
 /// The peer has confirmed the next RMB's rkey, so the ring can be offered.

@@ -3,6 +3,7 @@
 //! The sending half of a connection on SMC-R.
 
 use crate::{
+    budget,
     cdc::{Delivery, Flow, Offer, Packet, Record, Sender},
     clc::Options,
     core::{connection::SendQueue, transport::Sent},
@@ -76,9 +77,15 @@ impl Tx {
                 return Ok(notice);
             }
             let put = |to: u32, back, most| {
-                let (pages, from, len) = queue.piece(back, most)?;
-                requests.write(pages, from, len, ring.wrapping_add(to.into()), rkey)?;
-                Ok::<_, Error>(len)
+                let (pages, offset, len) = queue.piece(back, most)?;
+                let source = ib::WriteSource {
+                    pages,
+                    offset,
+                    len,
+                    // A chunk that stays mapped is freed late, so none does while memory is short.
+                    is_reused: !budget::is_tight(),
+                };
+                requests.write(source, ring.wrapping_add(to.into()), rkey)
             };
             let most_writes = free_requests.saturating_sub(1);
             let (packet, delivery) = self.sender.transmit(flow, limit, most_writes, put)?;

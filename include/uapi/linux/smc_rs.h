@@ -42,6 +42,7 @@ struct smc_rs_info {
 #define SMC_RS_ECE_BUNDLES	0x4	/* SMC-R: one send for short writes and their cursors */
 #define SMC_RS_ECE_RETURN	0x8	/* a connection can return to TCP */
 #define SMC_RS_ECE_ELASTIC_RINGS 0x100	/* SMC-R: rings grow and shrink with the stream */
+#define SMC_RS_ECE_LARGE_RINGS	0x200	/* SMC-R: elastic rings grow to 4 MiB */
 
 /* The values of SMC_DIAG_MODE_* in linux/smc_diag.h. A socket is TCP until it has negotiated. */
 #define SMC_RS_MODE_SMCR	0
@@ -78,6 +79,7 @@ struct smc_rs_info {
 #define SMC_RS_REASON_EXCLUDED		0x7f150000
 /* Another: the module is about to be unloaded. */
 #define SMC_RS_REASON_UNLOADING		0x7f160000
+#define SMC_RS_REASON_ROCE_VERSION	0x7f170000
 
 /* These say why a connection that used SMC has returned to TCP. */
 #define SMC_RS_REASON_RETURN_DRAINED	0x7f200000
@@ -147,6 +149,17 @@ struct smc_rs_diag_stream {
 /* In SMC_GEN_DEV_SMCD: the device's name in sysfs, and its GID in network order. */
 #define SMC_RS_NLA_DEV_NAME		256	/* string */
 #define SMC_RS_NLA_DEV_GID		257	/* 16 bytes */
+
+/* In SMC_GEN_DEV_SMCR: why the device can't carry links, if it can't, and its faults so far. */
+#define SMC_RS_NLA_DEV_UNUSABLE			258	/* u32: SMC_RS_UNUSABLE_* */
+#define SMC_RS_NLA_DEV_FAILED_COMPLETIONS	259	/* u64: not counting flushed requests */
+#define SMC_RS_NLA_DEV_QUEUE_PAIR_EVENTS	260	/* u64: errors of queue pairs and their CQs */
+#define SMC_RS_NLA_DEV_FAILED_MAPPINGS		261	/* u64: refused DMA mappings */
+#define SMC_RS_UNUSABLE_NOT_ROCE		1	/* its ports speak InfiniBand or iWARP */
+#define SMC_RS_UNUSABLE_NO_QUEUE_PAIRS		2	/* the kernel gets no RC queue pairs */
+#define SMC_RS_UNUSABLE_NO_FAST_REGISTRATION	3
+#define SMC_RS_UNUSABLE_PAGE_SIZE		4	/* its smallest page is larger than the host's */
+#define SMC_RS_UNUSABLE_SHORT_QUEUES		5
 
 /*
  * Two more commands of the family SMC_GEN_NETLINK. Both are dumps that wait for no peer, and list

@@ -4,10 +4,17 @@
 
 #[path = "../../../ib"]
 mod checkout {
+    pub mod adapter;
     pub mod quirks;
     pub mod rmb_pool;
+    pub mod spread;
     pub mod tokens;
     pub mod waiting;
+
+    pub mod regions {
+        /// Stands in for an RMB's memory regions.
+        pub struct Regions;
+    }
 
     /// Stands in for the trait of the connection that an alert token names.
     pub trait Owner {}

@@ -42,6 +42,8 @@ fn validation(sequence: u16) -> Packet {
 struct Reader {
     flow: Flow,
     receiver: Receiver<u8>,
+    /// For each message that was applied: its link, and the bytes that had then arrived in all.
+    applied: Vec<(u8, u64)>,
 }
 
 impl Reader {
@@ -49,13 +51,25 @@ impl Reader {
         Reader {
             flow: open_flow(),
             receiver: Receiver::default(),
+            applied: vec![],
         }
+    }
+
+    fn apply(&mut self, link: u8, message: Message) {
+        self.flow.receive(&message, || true).unwrap();
+        self.applied.push((link, self.flow.inbound.received()));
     }
 
     /// Delivers a packet on `link`, and returns how many bytes have arrived in all.
     fn receive(&mut self, link: u8, packet: Packet) -> u64 {
         match self.receiver.receive(&packet, link, &self.flow) {
-            Verdict::Apply(message) => _ = self.flow.receive(&message, || true).unwrap(),
+            Verdict::Apply(message) => self.apply(link, message),
+            Verdict::ApplyAndRelease(message) => {
+                self.apply(link, message);
+                while let Some((message, link)) = self.receiver.release(&self.flow) {
+                    self.apply(link, message);
+                }
+            }
             Verdict::AwaitValidation => assert!(self.receiver.is_validating()),
             Verdict::Ignore => {}
         }
@@ -226,6 +240,38 @@ fn nothing_passes_a_missing_message_however_often_the_peer_moves() {
     assert_eq!(reader.receive(NEW, packet(4, 40, 0, 0)), 10);
     assert!(reader.receiver.is_validating() && !reader.flow.peer_ended());
     assert_eq!(reader.receive(OLD, packet(2, 20, 0, 0)), 50);
+}
+
+/// With bounce buffers, only the link that brought a message has its bytes.
+#[test]
+fn held_bytes_are_taken_from_the_link_that_brought_them() {
+    let mut reader = Reader::new();
+    reader.receive(NEW, validation(1));
+    reader.receive(NEW, packet(2, 30, 0, 0));
+    reader.receive(NEW, packet(3, 40, 0, 0));
+    reader.receive(OLD, packet(1, 10, 0, 0));
+    assert_eq!(reader.applied, [(OLD, 10), (NEW, 40)]);
+}
+
+#[test]
+fn a_third_link_waits_for_the_second_in_any_order_of_arrival() {
+    let queues = [
+        (OLD, vec![packet(1, 10, 0, 0)]),
+        (NEW, vec![validation(1), packet(2, 20, 0, 0)]),
+        (THIRD, vec![validation(2), packet(4, 40, 0, 0)]),
+    ];
+    for seed in 1..200 {
+        let (mut reader, mut random) = (Reader::new(), Random(seed));
+        let mut queues = queues.to_vec();
+        while !queues.is_empty() {
+            let turn = random.below(queues.len());
+            let (link, packets) = &mut queues[turn];
+            reader.receive(*link, packets.remove(0));
+            queues.retain(|(_, packets)| !packets.is_empty());
+        }
+        assert_eq!(reader.applied, [(OLD, 10), (NEW, 20), (THIRD, 40)]);
+        assert!(!reader.receiver.is_validating());
+    }
 }
 
 #[test]

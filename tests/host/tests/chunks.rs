@@ -6,7 +6,7 @@ mod support;
 
 use smc_protocol::{
     budget::{self, Account},
-    core::chunks::{Chunk, Chunks, LARGE_CHUNK},
+    core::chunks::{Chunk, Chunks, Keep, LARGE_CHUNK},
     page::PAGE_SIZE,
     prelude::{ENOMEM, ERANGE},
     sys::{self, memory::Cgroup, PageBuffer},
@@ -88,7 +88,11 @@ impl Queue {
     }
 
     fn release(&mut self, len: u32, may_keep: bool) {
-        self.chunks.release_and_keep(len, may_keep);
+        self.release_and_keep(len, if may_keep { Keep::Bulk } else { Keep::None });
+    }
+
+    fn release_and_keep(&mut self, len: u32, keep: Keep) {
+        self.chunks.release_and_keep(len, keep);
         self.model.drain(..self.model.len().min(len as usize));
     }
 
@@ -284,6 +288,21 @@ fn only_a_bulk_stream_that_may_keeps_spent_chunks() {
         assert_eq!(queue.chunks.has_spent(), keeps);
         assert_memory(if keeps { chunks * LARGE_CHUNK } else { 0 });
     }
+}
+
+#[test]
+fn a_chain_that_keeps_all_fills_the_same_pages_again() {
+    let mut queue = Queue::default();
+    queue.push(2 * PAGE, PAGE + 1, WRITER);
+    for _ in 0..3 {
+        queue.release_and_keep(u32::MAX, Keep::All);
+        assert_memory(2 * PAGE);
+        let loan = queue.lend(PAGE + 1).unwrap();
+        queue.end_loan(loan, PAGE + 1, PAGE + 1);
+        queue.check();
+    }
+    queue.clear();
+    assert_memory(0);
 }
 
 #[test]

@@ -6,7 +6,7 @@ mod support;
 
 use smc_protocol::clc::*;
 use smc_protocol::wire::Version::{V1, V2};
-use smc_protocol::wire::{Gid, Version};
+use smc_protocol::wire::{Gid, Roce, Version};
 use support::*;
 
 const SERVER_HARDWARE: IsmId = IsmId {
@@ -264,9 +264,10 @@ fn one_host_uses_its_loopback_with_no_user_eid() {
 
 #[test]
 fn each_version_of_rdma_has_its_own_gid_and_parameters() {
-    let path = |gid| Path::Rdma {
+    let path = |gid, encapsulations| Path::Rdma {
         peer_id: PEER_ID,
         peer: Port { gid, ..PORT },
+        encapsulations,
     };
     let params = GroupParams {
         release: 1,
@@ -276,11 +277,11 @@ fn each_version_of_rdma_has_its_own_gid_and_parameters() {
     let expected = vec![
         Choice {
             params,
-            path: path(V2_PORT.gid),
+            path: path(V2_PORT.gid, &[Roce::V2]),
         },
         Choice {
             params: GroupParams::default(),
-            path: path(PORT.gid),
+            path: path(PORT.gid, &[Roce::V1]),
         },
     ];
     assert_eq!(choices(&full_proposal(), &remote()), Ok(expected));
@@ -395,7 +396,8 @@ fn the_c_modules_version_2_proposal_names_no_peer_or_mac() {
         choice.path,
         Path::Rdma {
             peer_id: [0; 8],
-            peer
+            peer,
+            encapsulations: &[Roce::V2],
         }
     );
 }
@@ -557,4 +559,75 @@ fn server_that_is_barred_from_rdma_says_so_unless_ism_serves() {
     let kinds = |server| kinds(&full_proposal(), &barred(server));
     assert_eq!(kinds(remote()), Err(Reason::OTHER_PATH));
     assert_eq!(kinds(neighbour()).unwrap(), "DV2 DV1");
+}
+
+/// Returns the encapsulations that a server may use for the version 1 offer of `proposal`.
+fn encapsulations(proposal: &Proposal) -> &'static [Roce] {
+    match choices(proposal, &remote()).unwrap().last().unwrap().path {
+        Path::Rdma { encapsulations, .. } => encapsulations,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_server_uses_a_version_of_roce_that_the_client_has_and_prefers_the_second() {
+    let eids = client_eids();
+    for has in [&[Roce::V1][..], &[Roce::V2], &[Roce::V2, Roce::V1]] {
+        let roce = RoceSet::of(|roce| has.contains(&roce));
+        let only_version_1 = Offer {
+            rdma_v1: Some(PORT),
+            ..bare_offer(&eids)
+        };
+        for offer in [only_version_1, full_offer(&eids)] {
+            assert_eq!(encapsulations(&propose(Offer { roce, ..offer })), has);
+        }
+    }
+}
+
+#[test]
+fn a_client_that_names_no_version_of_roce_has_only_the_first_unless_it_is_smc_rs() {
+    let eids = client_eids();
+    let mut version_1 = propose(Offer {
+        rdma_v1: Some(PORT),
+        ..bare_offer(&eids)
+    });
+    let with_options = propose(Offer {
+        options: Options::RETURN,
+        ..full_offer(&eids)
+    });
+    assert_eq!(encapsulations(&version_1), [Roce::V1, Roce::V2]);
+    assert_eq!(encapsulations(&with_options), [Roce::V1, Roce::V2]);
+
+    // The C module's header says version 2 even then.
+    let bytes = patched(&encode(&Message::Proposal(version_1.clone())), 7, "28");
+    let Ok(Message::Proposal(from_c)) = parse(&bytes) else {
+        panic!("refused");
+    };
+    assert_eq!(encapsulations(&from_c), [Roce::V1]);
+    version_1.is_short = true;
+    assert_eq!(encapsulations(&version_1), [Roce::V1]);
+}
+
+#[test]
+fn a_client_uses_the_version_of_roce_that_the_accept_names() {
+    let allowed = |address, is_roce_v2| {
+        let accept = over_the_wire(Message::Accept(AcceptConfirm {
+            params: GroupParams::default(),
+            buffer: Buffer::Rdma(RdmaBuffer {
+                address,
+                is_roce_v2,
+                ..rdma_buffer()
+            }),
+        }));
+        match accept.buffer {
+            Buffer::Rdma(buffer) => buffer.encapsulations(V1),
+            other => panic!("{other:?}"),
+        }
+    };
+    let (ours, other) = (smc_protocol::llc::rkey::RMB_ADDRESS, rdma_buffer().address);
+    assert_eq!(allowed(ours, true), [Roce::V2]);
+    assert_eq!(allowed(ours, false), [Roce::V1, Roce::V2]);
+    assert_eq!(allowed(other, false), [Roce::V1]);
+    // Another stack may have anything in the reserved byte.
+    assert_eq!(allowed(other, true), [Roce::V1]);
 }

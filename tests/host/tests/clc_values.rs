@@ -16,6 +16,17 @@ fn an_eid_is_padded_with_blanks() {
 }
 
 #[test]
+fn the_partitions_of_an_s390_machine_share_its_system_eid() {
+    let expected = eid("IBM-SYSZ-ISMSEID00000000A0F73931");
+    assert_eq!(Eid::of_s390(0x01_a0f7, 0x3931), expected);
+    assert_eq!(Eid::of_s390(0x2c_a0f7, 0x3931), expected);
+    assert_eq!(
+        Eid::of_s390(0xb, 0x8562),
+        eid("IBM-SYSZ-ISMSEID00000000000B8562")
+    );
+}
+
+#[test]
 fn bad_eids_are_refused() {
     let too_long = "Z".repeat(33);
     for text in [

@@ -33,7 +33,7 @@ fn rmb(bytes: u32) -> Option<Rmb> {
     Some(Rmb {
         pages: Pages::zeroed(bytes).unwrap(),
         size: BufferSize::at_least(bytes, BufferSize::MAX_RDMA),
-        regions: PerLink::default(),
+        regions: smc_protocol::ib::regions::Regions,
     })
 }
 

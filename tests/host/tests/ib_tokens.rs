@@ -4,7 +4,7 @@
 
 use smc_protocol::{
     ib::{
-        tokens::{index_of, TokenTable},
+        tokens::{index_of, TokenOwner, TokenTable},
         waiting::{WaitingSenders, SLOTS},
         Owner,
     },
@@ -20,40 +20,17 @@ fn table() -> TokenTable {
     TokenTable::new().unwrap()
 }
 
-/// Allocates a token, and gives it a new owner.
-fn connect(table: &mut TokenTable) -> (u32, Arc<dyn Owner>) {
-    let token = table.allocate().unwrap();
-    let owner: Arc<dyn Owner> = Arc::new(Connection);
-    table.set_owner(token, owner.clone()).unwrap();
-    (token, owner)
-}
-
-fn is(found: Option<&Arc<dyn Owner>>, owner: &Arc<dyn Owner>) -> bool {
-    found.is_some_and(|found| Arc::ptr_eq(found, owner))
-}
-
 fn loads(table: &TokenTable) -> [usize; 3] {
     LinkId::ALL.map(|link| table.load(link))
 }
 
 #[test]
-fn each_token_names_its_own_connection() {
+fn each_token_has_its_own_index() {
     let mut table = table();
-    let connections: Vec<_> = (0..MAX_RMBS).map(|_| connect(&mut table)).collect();
-    for (token, owner) in &connections {
-        assert!(is(table.owner(*token), owner));
-        assert!(is(table.owner_at(index_of(*token)), owner));
-    }
-    assert_eq!(table.owners().count(), MAX_RMBS);
-}
-
-#[test]
-fn token_counts_before_it_has_an_owner() {
-    let mut table = table();
-    let token = table.allocate().unwrap();
-    assert_eq!(table.count(), 1);
-    assert!(table.owner(token).is_none());
-    assert_eq!(table.owners().count(), 0);
+    let tokens: Vec<_> = (0..MAX_RMBS).map(|_| table.allocate().unwrap()).collect();
+    assert!(tokens.iter().all(|&token| table.contains(token)));
+    let indices: HashSet<_> = tokens.into_iter().map(index_of).collect();
+    assert_eq!(indices, (0..MAX_RMBS).collect());
 }
 
 #[test]
@@ -72,42 +49,47 @@ fn full_table_refuses_until_a_token_is_freed() {
 #[test]
 fn stale_token_does_not_touch_the_next_connection_at_its_index() {
     let mut table = table();
-    let (stale, _) = connect(&mut table);
+    let stale = table.allocate().unwrap();
     table.free(stale);
-    let (token, owner) = connect(&mut table);
+    let token = table.allocate().unwrap();
     assert_eq!(index_of(token), index_of(stale));
 
-    assert!(table.owner(stale).is_none());
-    assert!(table.set_owner(stale, Arc::new(Connection)).is_none());
+    assert!(!table.contains(stale));
+    assert!(TokenOwner::new(token, Arc::new(Connection))
+        .get(stale)
+        .is_none());
     table.set_link(stale, Some(LinkId::A));
     table.free(stale);
-    assert!(is(table.owner(token), &owner));
+    assert!(table.contains(token));
     assert_eq!((table.count(), loads(&table)), (1, [0, 0, 0]));
 }
 
 #[test]
-fn made_up_token_names_nobody() {
-    let mut table = table();
-    let (freed, _) = connect(&mut table);
-    let (token, _) = connect(&mut table);
-    table.free(freed);
+fn only_its_own_token_names_a_connection() {
+    let token = table().allocate().unwrap();
+    let owner: Arc<dyn Owner> = Arc::new(Connection);
+    let mut slot = TokenOwner::new(token, owner.clone());
+    assert!(Arc::ptr_eq(slot.get(token).unwrap(), &owner));
+    assert!(Arc::ptr_eq(slot.any().unwrap(), &owner));
     let flipped = (0..32).map(|bit| token ^ (1 << bit));
-    for made_up in flipped.chain([0, freed, u32::MAX]) {
-        assert!(table.owner(made_up).is_none(), "{made_up:#x}");
+    for made_up in flipped.chain([0, u32::MAX]) {
+        assert!(slot.get(made_up).is_none(), "{made_up:#x}");
     }
-    assert!(table.owner_at(SLOTS).is_none());
+    drop(slot.take());
+    assert!(slot.get(token).is_none() && slot.any().is_none());
+    assert_eq!(Arc::strong_count(&owner), 1);
+    assert!(TokenOwner::default().get(0).is_none());
 }
 
 #[test]
-fn freeing_drops_the_owner_and_counts_once() {
+fn freeing_twice_counts_once() {
     let mut table = table();
-    let (token, owner) = connect(&mut table);
-    assert_eq!(Arc::strong_count(&owner), 2);
+    let token = table.allocate().unwrap();
     table.free(token);
     table.free(token);
-    assert_eq!((Arc::strong_count(&owner), table.count()), (1, 0));
+    assert_eq!(table.count(), 0);
 
-    let indices: HashSet<_> = (0..3).map(|_| index_of(connect(&mut table).0)).collect();
+    let indices: HashSet<_> = (0..3).map(|_| table.allocate().map(index_of)).collect();
     assert_eq!(indices.len(), 3);
 }
 
@@ -150,12 +132,12 @@ fn loads_follow_failovers_and_closes() {
 #[test]
 fn table_of_an_ended_group_ignores_its_members() {
     let mut table = table();
-    let (token, owner) = connect(&mut table);
+    let token = table.allocate().unwrap();
     table.set_link(token, Some(LinkId::A));
     drop(std::mem::take(&mut table));
 
     assert_eq!(table.allocate(), None);
-    assert!(table.set_owner(token, owner).is_none());
+    assert!(!table.contains(token));
     table.free(token);
     assert_eq!((table.count(), loads(&table)), (0, [0, 0, 0]));
 }

@@ -19,6 +19,7 @@ TRIALS = {
     "smcr_testlink_time": [0, 1, 86400, 2**31 - 1],
 }
 OURS = {"adopt_ports", "ece_mask", "exclude_peers", "exclude_ports", "max_memory", "used_memory"}
+OURS |= {"smcr_queue_pairs", "smcr_traffic_class"}
 OTHER_DEFAULTS = {"smcr_max_recv_wr", "smcr_max_send_wr", "smcr_testlink_time"}
 
 

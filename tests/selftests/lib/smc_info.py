@@ -11,7 +11,7 @@ from lib.utils import TIMEOUT, eventually
 
 INFO = struct.Struct("=III")
 TCPI_BYTES_RECEIVED = struct.Struct("=128xQ")
-RETURN, ELASTIC_RINGS = 0x8, 0x100
+RETURN, ELASTIC_RINGS, LARGE_RINGS = 0x8, 0x100, 0x200
 # Each of these is an `ece_mask` with all extensions but one.
 NO_RETURN, FIXED_RINGS = 0xFFFF & ~RETURN, 0xFFFF & ~ELASTIC_RINGS
 

@@ -15,7 +15,7 @@ from lib.cases import needs, other_than
 from lib.harness import main
 from lib.link_groups import end_groups, new_groups_with
 from lib.links import memory_regions
-from lib.smc_info import ELASTIC_RINGS, FIXED_RINGS, Mode, connected, info
+from lib.smc_info import ELASTIC_RINGS, FIXED_RINGS, LARGE_RINGS, Mode, connected, info
 from lib.smc_netlink import R_GROUPS, memory, nests
 from lib.sock_diag import CONNINFO, listed
 from lib.sockets import errno_of, read_exactly, read_to_end, ready
@@ -23,9 +23,10 @@ from lib.streams import at_once, exchange
 from lib.utils import await_unread, eventually, unread
 
 K = 1024
-LEAST, USUAL, MOST = 16 * K, 64 * K, 512 * K
+LEAST, USUAL, MOST, LARGEST = 16 * K, 64 * K, 512 * K, 4096 * K
 LINK_GROUP_LIMIT, GROUPS_WITH_A_PEER = 0x7F110000, 128
 CACHE_SECONDS = 10
+SO_SNDBUFFORCE, SO_RCVBUFFORCE = 32, 33
 # For what the module does only after some seconds.
 SLOW = 30
 SIZES = struct.Struct("=8xII")
@@ -47,20 +48,20 @@ def carry(sender, receiver, length):
         got = bytearray()
         while len(got) < length:
             eventually(lambda: unread(receiver) >= min(ring(receiver) * 3 // 4, length - len(got)))
-            got.extend(receiver.recv(MOST))
+            got.extend(receiver.recv(LARGEST))
         return got
 
     assert at_once([lambda: sender.sendall(data), read])[1] == data
 
 
-def grow(sender, receiver):
-    while ring(receiver) < MOST:
+def grow(sender, receiver, size=MOST):
+    while ring(receiver) < size:
         carry(sender, receiver, 2 * ring(receiver))
 
 
 def test_ring_grows_with_a_stream_shrinks_at_rest_and_its_memory_returns(net):
-    end_groups()
-    client, server = net.pair()
+    with new_groups_with(ece_mask=0xFFFF & ~LARGE_RINGS):
+        client, server = net.pair()
     assert [ring(client), ring(server)] == [LEAST, LEAST]
     grow(client, server)
     assert [ring(client), peer_ring(client)] == [LEAST, MOST]
@@ -69,6 +70,28 @@ def test_ring_grows_with_a_stream_shrinks_at_rest_and_its_memory_returns(net):
     assert memory_regions() == 2
     exchange([client, server], 300_007)
     net.prove(client, server)
+
+
+@needs(kernel=other_than("debug"))
+def test_ring_grows_with_its_receive_buffer_to_the_largest_size_if_both_ends_can(net):
+    def stream_with_large_buffers():
+        client, server = net.pair()
+        client.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 2 * LARGEST)
+        server.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 2 * LARGEST)
+        grow(client, server)
+        return client, server
+
+    end_groups()
+    client, server = stream_with_large_buffers()
+    grow(client, server, LARGEST)
+    carry(client, server, LARGEST + 100_003)
+    assert [ring(server), peer_ring(client)] == [LARGEST, LARGEST]
+    net.prove(client, server)
+
+    with sysctls.changed(ece_mask=0xFFFF & ~LARGE_RINGS):
+        client, server = stream_with_large_buffers()
+    carry(client, server, 4 * MOST)
+    assert ring(server) == MOST
 
 
 def test_unread_ring_grows_to_the_usual_size_and_keeps_its_bytes(net):

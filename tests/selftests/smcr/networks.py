@@ -1,19 +1,25 @@
 #!/usr/bin/env python3
-"""SMC-R through a router and on VLANs, between namespaces of one guest.
+"""SMC-R through a router, on VLANs and in traffic classes, between namespaces of one guest.
 
 It leaves the table of user EIDs empty.
 """
 
+import socket
 from pathlib import Path
 
-from lib import eid_table
+from lib import eid_table, netlink, sysctls
+from lib.capture import Capture
 from lib.cases import needs
 from lib.harness import main
 from lib.links import bytes_sent, remove_device, take_port_down
+from lib.smc_netlink import R_GROUPS, nests
 from lib.streams import exchange
 from lib.topology import Service, cable, hosts, two_cables
 from lib.traffic import Load
 from lib.transport import assert_carried_by
+
+ROCE_PORT = (4791).to_bytes(2)
+GROUP_VLAN = 5
 
 
 def carry(ends, length=100_003):
@@ -80,6 +86,65 @@ def test_routed_group_grows_symmetric_when_the_server_gains_a_port(net):
 
 def test_routed_group_grows_symmetric_when_the_client_gains_a_port(net):
     grow_from_one_port(net, grower_is_server=False)
+
+
+def classes_of_roce(host, ends):
+    """The traffic classes of the RoCE packets that each address sends, while the ends talk."""
+    with host:
+        capture = Capture()
+    carry(ends, 5000)
+    found = {}
+    for frame in capture.collect():
+        if frame[12:14] == b"\x08\x00" and frame[23] == socket.IPPROTO_UDP:
+            if frame[36:38] == ROCE_PORT:
+                found.setdefault(socket.inet_ntoa(frame[26:30]), set()).add(frame[15])
+    return found
+
+
+def test_each_direction_has_its_sockets_traffic_class_or_the_configured_one(net):
+    with hosts(2) as (client, server):
+        cable(client, "c0", server, "s0")
+        client.add_port("c0", "10.0.0.1/24")
+        server.add_port("s0", "10.0.0.2/24")
+        service = Service(net, client, server, "10.0.0.2")
+
+        def classes(asked_by_client):
+            with client:
+                sock = net.new()
+            sock.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, asked_by_client)
+            sock.connect(service.listener.getsockname())
+            found = classes_of_roce(client, [sock, service.listener.accept()[0]])
+            return found["10.0.0.1"], found["10.0.0.2"]
+
+        # A link of an earlier class may send TEST LINK meanwhile.
+        for host in (client, server):
+            with host:
+                sysctls.write("smcr_testlink_time", 0)
+                sysctls.write("smcr_max_links_per_lgr", 1)
+        assert classes(0) == ({0}, {0})
+        assert classes(0x68) == ({0x68}, {0})
+        service.listener.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 0x20)
+        assert classes(0x68) == ({0x68}, {0x20})
+        with client:
+            sysctls.write("smcr_traffic_class", 0xB8 | 2)
+        assert classes(0x68) == ({0xB8}, {0x20})
+
+
+def test_vlan_below_a_macvlan_or_a_bridge_is_found(net):
+    with hosts(2) as (client, server):
+        cable(client, "c0", server, "s0")
+        for host, card in [(client, "c0"), (server, "s0")]:
+            host.ip(f"link add link {card} name tagged up type vlan id 5")
+        client.ip("link add link tagged name top up type macvlan")
+        server.ip("link add name top up type bridge", "link set tagged master top")
+        # Soft-RoCE receives only on its own interface, and on a VLAN directly above that.
+        client.add_port("top", "10.5.0.1/24", name="macvlan")
+        server.add_port("top", "10.5.0.2/24", name="bridge")
+        carry(Service(net, client, server, "10.5.0.2").ends(1))
+        for host in (client, server):
+            with host:
+                assert bytes_sent("tagged") > 100_000
+                assert [netlink.number(group[GROUP_VLAN]) for group in nests(R_GROUPS)] == [5]
 
 
 def test_version_1_keeps_each_vlan_in_a_group_of_its_own(net):

@@ -9,7 +9,17 @@ import struct
 import subprocess
 
 from lib.harness import main
-from lib.smc_info import ELASTIC_RINGS, RETURN, Info, Mode, Reason, connected, extensions, info
+from lib.smc_info import (
+    ELASTIC_RINGS,
+    LARGE_RINGS,
+    RETURN,
+    Info,
+    Mode,
+    Reason,
+    connected,
+    extensions,
+    info,
+)
 from lib.sockets import errno_of
 from lib.sysctls import changed, new_namespace, read, write
 from lib.transport import SMC_RS_INFO, SOL_SMC
@@ -17,7 +27,8 @@ from lib.transport import SMC_RS_INFO, SOL_SMC
 MODE = Mode.R if os.environ["SMC_TRANSPORT"] == "r" else Mode.D
 INFO = struct.Struct("=5I")
 VENDOR_ID, KEY_NOTICES, URGENT_ECHO, BUNDLES = 0x025253, 1, 2, 4
-EXTENSIONS = URGENT_ECHO | RETURN | (KEY_NOTICES | BUNDLES | ELASTIC_RINGS if MODE == Mode.R else 0)
+FOR_RDMA = KEY_NOTICES | BUNDLES | ELASTIC_RINGS | LARGE_RINGS
+EXTENSIONS = URGENT_ECHO | RETURN | (FOR_RDMA if MODE == Mode.R else 0)
 UNTOUCHED = b"\xa5"
 ROOM = 64
 libc = ctypes.CDLL(None, use_errno=True)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Stands in for `sys`. The queue and the checks of invariants are the module's own.
+//! Stands in for `sys`. The queue, a device's limits and the checks of invariants are the module's own.
 
 extern crate std;
 
@@ -18,10 +18,8 @@ pub mod invariant;
 
 pub use fifo::{Fifo, Node};
 
-pub mod ib {
-    /// An RMB's registration on one link.
-    pub struct Region;
-}
+#[path = "../../../../sys/ib/limits.rs"]
+pub mod ib;
 
 pub mod memory {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -136,16 +136,19 @@ impl Run {
     }
 
     pub fn receive(&mut self, input: &mut Input) {
-        let message = match self.is_rdma {
+        let mut next = match self.is_rdma {
             true => self.receive_packet(input),
             false => Some(self.read_header(input)),
         };
-        if message.is_some_and(|message| !self.end.apply(&message, input)) {
-            input.note("a bad cursor");
-            // The module ends the stream here. Going on also shows that nothing has changed.
-            if input.one_in(8) {
-                self.end.flow.abort();
+        while let Some(message) = next {
+            if !self.end.apply(&message, input) {
+                input.note("a bad cursor");
+                // The module ends the stream here. Going on also shows that nothing has changed.
+                if input.one_in(8) {
+                    self.end.flow.abort();
+                }
             }
+            next = self.end.release(input);
         }
     }
 
@@ -168,11 +171,7 @@ impl Run {
         let packet = Packet::parse(&bytes);
         assert_eq!(packet.is_some(), bytes[..2] == [0xfe, 44]);
         input.note_if(packet.is_none(), "bytes that are no packet");
-        let was_validating = self.end.receiver.is_validating();
-        let message = self.end.sort(&packet?, input.below(2) as u8, input);
-        let is_settled = was_validating && !self.end.receiver.is_validating();
-        input.note_if(is_settled, "a validation that is settled");
-        message
+        self.end.sort(&packet?, input.below(2) as u8, input)
     }
 
     fn read_header(&mut self, input: &mut Input) -> Message {

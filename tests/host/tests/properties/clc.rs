@@ -220,7 +220,15 @@ fn some_buffer(device: Option<IsmId>, input: &mut Input) -> Buffer {
 fn propose(input: &mut Input) -> Option<Proposal> {
     let (eids, devices) = (some_eids(input), some_devices(input));
     let subnets = [bare_offer(&eids).subnets, Some(eight_prefixes()), None];
+    let [has_v1, has_v2] = [(); 2].map(|()| input.one_in(2));
     Proposal::new(&Offer {
+        roce: RoceSet::of(|roce| {
+            if roce == smc_protocol::wire::Roce::V1 {
+                has_v1
+            } else {
+                has_v2
+            }
+        }),
         subnets: input.pick(&subnets),
         rdma_v1: input.pick(&[Some(support::PORT), None]),
         rdma_v2: input.pick(&[Some(V2_PORT), None]),

@@ -307,7 +307,7 @@ impl End {
     /// Passes a packet through the receiver, and returns the message to apply, if there is one.
     pub fn sort(&mut self, packet: &Packet, link: u8, input: &mut Input) -> Option<Message> {
         match self.receiver.receive(packet, link, &self.flow) {
-            Verdict::Apply(message) => return Some(message),
+            Verdict::Apply(message) | Verdict::ApplyAndRelease(message) => return Some(message),
             Verdict::Ignore => {}
             Verdict::AwaitValidation => {
                 assert!(self.receiver.is_validating() && packet.message.has(VALIDATION));
@@ -315,6 +315,15 @@ impl End {
             }
         }
         None
+    }
+
+    /// Returns the next message that a failover has held back, once it need wait no longer.
+    pub fn release(&mut self, input: &mut Input) -> Option<Message> {
+        let was_validating = self.receiver.is_validating();
+        let released = self.receiver.release(&self.flow);
+        let is_settled = was_validating && !self.receiver.is_validating();
+        input.note_if(is_settled, "a validation that is settled");
+        released.map(|(message, _)| message)
     }
 
     /// Applies a message, and returns whether it was accepted. It must be accepted exactly if its

@@ -106,8 +106,12 @@ impl Pair {
             [first, second] if from == 0 => [first, second],
             [first, second] => [second, first],
         };
-        let is_taken = message.is_none_or(|message| receiver.apply(&message, input));
-        assert!(is_taken, "an honest cursor is refused: {message:?}");
+        let mut next = message;
+        while let Some(message) = next {
+            let is_taken = receiver.apply(&message, input);
+            assert!(is_taken, "an honest cursor is refused: {message:?}");
+            next = receiver.release(input);
+        }
         let mark = receiver.urgent_heard.last();
         assert!(mark.is_none_or(|mark| sender.urgent_sent.contains(mark)));
         if receiver.flow.peer_ended() && !receiver.flow.is_broken() && !receiver.is_closed {

@@ -16,6 +16,22 @@ fn state(device: &Device) -> &'static str {
     }
 }
 
+/// Says why the device isn't used, or else what has gone wrong in it.
+fn note(device: &Device) -> Option<String> {
+    if let Some(unusable) = device.unusable {
+        return Some(format!("not used: {}", unusable.text));
+    }
+    let faults = device.faults?;
+    let counts = [
+        ("failed completions", faults.failed_completions),
+        ("queue pair events", faults.queue_pair_events),
+        ("failed mappings", faults.failed_mappings),
+    ];
+    let counts = counts.iter().filter(|(_, count)| *count != 0);
+    let parts: Vec<_> = counts.map(|(what, n)| format!("{what}: {n}")).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
 impl Row for Device {
     const HEADINGS: &'static [&'static str] = &[
         "TRANSPORT",
@@ -25,6 +41,7 @@ impl Row for Device {
         "INTERFACE",
         "PNET-ID",
         "LINKS",
+        "NOTE",
     ];
 
     fn cells(&self) -> Vec<String> {
@@ -36,6 +53,7 @@ impl Row for Device {
             cell(self.interface.as_ref()),
             cell(self.pnet_id.as_ref()),
             self.links.to_string(),
+            cell(note(self)),
         ]
     }
 
@@ -49,6 +67,10 @@ impl Row for Device {
             "pnet_id": self.pnet_id,
             "pci_id": self.pci_id,
             "links": self.links,
+            "unusable": self.unusable.map(|it| it.word),
+            "failed_completions": self.faults.map(|it| it.failed_completions),
+            "queue_pair_events": self.faults.map(|it| it.queue_pair_events),
+            "failed_mappings": self.faults.map(|it| it.failed_mappings),
         })
     }
 }

@@ -22,6 +22,57 @@ pub struct Device {
     pub pnet_id: Option<String>,
     pub pci_id: Option<String>,
     pub links: u64,
+    /// The module makes no link on the device, for this reason.
+    pub unusable: Option<Unusable>,
+    /// The C module counts no faults, and an SMC-D device has none of these.
+    pub faults: Option<Faults>,
+}
+
+/// Why an RDMA device can't carry links.
+#[derive(Clone, Copy)]
+pub struct Unusable {
+    pub word: &'static str,
+    pub text: &'static str,
+}
+
+impl Unusable {
+    fn of(code: u64) -> Self {
+        let (word, text) = match u32::try_from(code) {
+            Ok(SMC_RS_UNUSABLE_NOT_ROCE) => ("not_roce", "it speaks InfiniBand or iWARP, not RoCE"),
+            Ok(SMC_RS_UNUSABLE_NO_QUEUE_PAIRS) => (
+                "no_queue_pairs",
+                "its driver gives the kernel no reliable queue pairs",
+            ),
+            Ok(SMC_RS_UNUSABLE_NO_FAST_REGISTRATION) => {
+                ("no_fast_registration", "it has no fast memory registration")
+            }
+            Ok(SMC_RS_UNUSABLE_PAGE_SIZE) => ("page_size", "it can't use the kernel's page size"),
+            Ok(SMC_RS_UNUSABLE_SHORT_QUEUES) => ("short_queues", "its queues are too short"),
+            _ => (
+                "unknown",
+                "the module gives a reason that smcctl doesn't know",
+            ),
+        };
+        Self { word, text }
+    }
+}
+
+/// What has gone wrong in an RDMA device, on any of its ports.
+#[derive(Clone, Copy)]
+pub struct Faults {
+    pub failed_completions: u64,
+    pub queue_pair_events: u64,
+    pub failed_mappings: u64,
+}
+
+impl Faults {
+    fn of(device: &Attributes) -> Option<Self> {
+        Some(Self {
+            failed_completions: device.number(SMC_RS_NLA_DEV_FAILED_COMPLETIONS)?,
+            queue_pair_events: device.number(SMC_RS_NLA_DEV_QUEUE_PAIR_EVENTS)?,
+            failed_mappings: device.number(SMC_RS_NLA_DEV_FAILED_MAPPINGS)?,
+        })
+    }
 }
 
 impl Device {
@@ -59,6 +110,8 @@ pub fn list() -> Result<Vec<Device>> {
                     pnet_id: port.text(SMC_NLA_DEV_PORT_PNETID),
                     pci_id: device.text(SMC_NLA_DEV_PCI_ID),
                     links: port.count(SMC_NLA_DEV_PORT_LNK_CNT),
+                    unusable: device.number(SMC_RS_NLA_DEV_UNUSABLE).map(Unusable::of),
+                    faults: Faults::of(&device),
                 }
             }));
         }
@@ -81,5 +134,7 @@ fn ism_device(device: &Attributes) -> Device {
             .and_then(|port| port.text(SMC_NLA_DEV_PORT_PNETID)),
         pci_id: device.text(SMC_NLA_DEV_PCI_ID),
         links: device.count(SMC_NLA_DEV_USE_CNT),
+        unusable: None,
+        faults: None,
     }
 }

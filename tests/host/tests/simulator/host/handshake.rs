@@ -327,6 +327,7 @@ impl Host {
             queue_pair,
             psn,
             mtu,
+            is_roce_v2: false,
             rkey,
             address: RMB_ADDRESS,
             element: 1,

@@ -8,7 +8,7 @@ use crate::clock::{trace, Micros, Side, SimEvent, SECOND};
 use crate::fabric::{QpId, Tag, Work, Write};
 use crate::plan::{byte, Ending, Script};
 use crate::world::Env;
-use smc_protocol::cdc::{Delivery, Flow, Receiver, Record, Reset, Sender, Verdict};
+use smc_protocol::cdc::{Delivery, Flow, Message, Receiver, Record, Reset, Sender, Verdict};
 use smc_protocol::clc::Options;
 use smc_protocol::llc::{LinkId, PeerRmbId, Rtoken};
 use std::convert::Infallible;
@@ -277,8 +277,7 @@ impl Stream {
     }
 
     pub fn receive(&mut self, record: &Record, link: LinkId, ring: &mut [u8], env: &mut Env) {
-        let (connection, peer) = (self.connection, 1 - self.side);
-        let packet = &record.packet;
+        let (connection, packet) = (self.connection, &record.packet);
         if let Some((span, bytes)) = record.place(&self.flow) {
             let places = span
                 .pieces(0)
@@ -293,15 +292,23 @@ impl Stream {
         }
         let verdict = self.receiver.receive(packet, link, &self.flow);
         trace!(env.clock, "{} {link:?} receives {packet:x?}", self.side);
+        if let Verdict::Apply(message) | Verdict::ApplyAndRelease(message) = verdict {
+            self.apply(message, ring, env);
+        }
+        while let Some((held, _)) = self.receiver.release(&self.flow) {
+            assert!(matches!(verdict, Verdict::ApplyAndRelease(_)));
+            self.apply(held, ring, env);
+        }
         let since = self.validating_since.unwrap_or(env.clock.now);
         self.validating_since = self.receiver.is_validating().then_some(since);
         assert!(
             env.clock.now - since < VALIDATION_TIMEOUT,
             "connection {connection} fails validation"
         );
-        let Verdict::Apply(message) = verdict else {
-            return;
-        };
+    }
+
+    fn apply(&mut self, message: Message, ring: &[u8], env: &mut Env) {
+        let (connection, peer) = (self.connection, 1 - self.side);
         let Ok(changes) = self.flow.receive(&message, || self.script.inline) else {
             panic!("connection {connection} has a bad cursor: {message:?}");
         };

@@ -61,7 +61,8 @@ impl Host {
         findings.extend(self.devices.iter().map(device));
         findings.extend(self.soft_roce());
         let has_rdma = self.rdma_ports().next().is_some();
-        if !self.devices.iter().any(|device| device.is_active) {
+        let works = |device: &Device| device.is_active && device.unusable.is_none();
+        if !self.devices.iter().any(works) {
             let text = "no SMC-D device or RDMA port is active, so every connection is TCP";
             let fix = remedy::for_devices(self, None);
             findings.push(Verdict::Problem.on("devices", text).fixed_by(fix));
@@ -121,9 +122,11 @@ fn device(device: &Device) -> Finding {
     let mut text = format!("{} on {}", device.transport.name(), device.name);
     text.extend(device.port.map(|port| format!("/{port}")));
     text.extend(device.interface.iter().map(|name| format!(" ({name})")));
-    if device.is_active {
-        return Verdict::Ok.on("devices", text);
-    }
-    let finding = Verdict::Note.on("devices", text + " is down");
+    let problem = match device.unusable {
+        Some(unusable) => format!("is not used: {}", unusable.text),
+        None if device.is_active => return Verdict::Ok.on("devices", text),
+        None => "is down".into(),
+    };
+    let finding = Verdict::Note.on("devices", format!("{text} {problem}"));
     finding.fixed_by(remedy::for_port(device))
 }

@@ -79,6 +79,7 @@ pub fn for_cause(cause: Cause, host: &Host, interface: Option<&str>) -> String {
             "{place}, `smcctl exclude` lists the exclusions, and `smcctl exclude remove` ends one"
         ),
         Reason::UNLOADING => format!("{place}, wait until `smcctl unload` has ended"),
+        Reason::ROCE_VERSION => for_eids(host),
         Reason::PORT_NOT_ENABLED => format!("{place}, run `smcctl enable PORT`"),
         Reason::SIMULTANEOUS_OPEN => "have one end listen".into(),
         Reason::TOO_MANY_HANDSHAKES => {
@@ -112,6 +113,9 @@ pub fn for_devices(host: &Host, interface: Option<&str>) -> String {
 }
 
 pub fn for_port(port: &Device) -> String {
+    if port.unusable.is_some() {
+        return format!("use another RoCE adapter than {}", port.name);
+    }
     let interface = port.interface.as_deref().unwrap_or("INTERFACE");
     format!("check the cable, and run `ip link set {interface} up`")
 }

@@ -53,6 +53,7 @@ impl Metrics {
         self.add_endings(snapshot);
         self.add_memory(snapshot);
         self.add_links(snapshot);
+        self.add_faults(snapshot);
     }
 
     fn add_connections(&mut self, Snapshot { stats, .. }: &Snapshot) {
@@ -125,6 +126,21 @@ impl Metrics {
             Some((labels.concat(), device.is_active.into()))
         });
         self.put("rdma_port_up", "Whether an RDMA port is active", ports);
+    }
+
+    fn add_faults(&mut self, snapshot: &Snapshot) {
+        // The counts are a device's, and each of its ports repeats them.
+        let first_ports = snapshot.devices.iter().filter(|it| it.port == Some(1));
+        for (name, faults) in first_ports.filter_map(|it| Some((&it.name, it.faults?))) {
+            let kinds = [
+                ("completion", faults.failed_completions),
+                ("event", faults.queue_pair_events),
+                ("mapping", faults.failed_mappings),
+            ];
+            let labels = |kind| [label("device", name), label("kind", kind)].concat();
+            let samples = kinds.map(|(kind, count)| (labels(kind), count));
+            self.put("rdma_faults_total", "Faults in an RDMA device", samples);
+        }
     }
 
     fn put(
