@@ -173,7 +173,11 @@ fn bytes_whose_message_a_failover_holds_back_are_there_when_it_ends() {
         if let Some((span, bytes)) = (Record { packet, bytes }).place(&flow) {
             ring[span.offset as usize..][..bytes.len()].copy_from_slice(bytes);
         }
-        if let Verdict::Apply(message) = receiver.receive(&packet, link, &flow) {
+        let verdict = receiver.receive(&packet, link, &flow);
+        if let Verdict::Apply(message) | Verdict::ApplyAndRelease(message) = verdict {
+            flow.receive(&message, || true).unwrap();
+        }
+        while let Some((message, _)) = receiver.release(&flow) {
             flow.receive(&message, || true).unwrap();
         }
         assert_eq!(flow.inbound.received(), arrived);

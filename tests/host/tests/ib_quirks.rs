@@ -46,7 +46,7 @@ fn every_driver_is_tried_without_inlining_last() {
 }
 
 #[test]
-fn soft_roce_gets_every_workaround() {
+fn soft_roce_gets_its_workarounds() {
     let rxe = drivers().iter().position(|name| name == "RXE").unwrap();
     let all = Quirks {
         interrupt_self: true,
@@ -56,16 +56,19 @@ fn soft_roce_gets_every_workaround() {
         destroy_in_background: true,
         poll_for_failures: true,
         may_be_on_tunnel: true,
+        lacks_interrupts: true,
+        ..Quirks::default()
     };
     assert_eq!(Quirks::of(rxe as u32), all);
 }
 
 #[test]
-fn no_other_driver_gets_a_workaround() {
+fn only_the_drivers_that_need_one_get_a_workaround() {
     let drivers = drivers();
     for number in 0..256 {
         let name = drivers.get(number).map(String::as_str);
         let has_any = Quirks::of(number as u32) != Quirks::default();
-        assert_eq!(has_any, name == Some("RXE"), "{number}: {name:?}");
+        let needs_one = matches!(name, Some("RXE" | "ERDMA" | "MANA"));
+        assert_eq!(has_any, needs_one, "{number}: {name:?}");
     }
 }

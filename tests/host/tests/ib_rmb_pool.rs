@@ -8,7 +8,7 @@ use smc_protocol::{
         rmb_pool::{cached_pages, Rmb, RmbPool, ELASTIC_KEYS, PLAIN_KEYS},
         Waiter,
     },
-    llc::{PerLink, MAX_RMBS},
+    llc::MAX_RMBS,
     sys::{allocated, Pages},
     wire::Instant,
 };
