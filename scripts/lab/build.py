@@ -122,7 +122,7 @@ def module(name: str, *, clippy: bool = False) -> Product:
 
 
 def test_modules(name: str) -> Product:
-    """They are all about DIBS, so only for a kernel that the lab builds."""
+    """A stock kernel has no DIBS, and so gets only fake_adapter."""
     kernel, source = kernels.get(name), TESTS / "modules"
 
     def recipe(output: Path) -> None:

@@ -19,6 +19,11 @@ MODULE_FILES = {
 MODULES = (*MODULE_FILES, "none")
 # One address for each network card. A guest without a peer puts the client's first on lo.
 ADDRESSES = {"client": ("192.0.2.1", "192.0.2.3"), "server": ("192.0.2.2", "192.0.2.4")}
+# The last two can't carry SMC-R.
+ADAPTERS = ("mlx5", "bnxt_re", "hns", "irdma", "erdma", "bounce", "mana", "hns_hip08")
+ADAPTER_KERNELS = ("stock", *kernels.BUILT)
+# With the adapter `bounce`, smc_rs sees one mapping in so many fail. The C module would fall back.
+FAILING_MAPPINGS = 50
 # Emulated, the debug kernel runs socket tests several times slower than the fast one.
 KERNEL_ENVIRONMENT = {"debug": {"CASE_SECONDS": "120"}}
 
@@ -39,12 +44,12 @@ TRANSPORTS = {
 }
 
 
-def module_products(kernel: str, module: str) -> dict[str, build.Product]:
+def module_products(kernel: str, module: str, adapter: str | None) -> dict[str, build.Product]:
     """The modules that are built for a guest, by their place under IN_GUEST."""
     products = {".": build.module(kernel)} if kernels.runs(kernel, "rs") else {}
     if module == "released":
         products["released"] = variants.released(kernel)
-    if kernel in kernels.BUILT:
+    if kernel in kernels.BUILT or adapter:
         products["modules"] = build.test_modules(kernel)
     return products
 
@@ -69,6 +74,12 @@ class Setup:
     systemd: bool
     # What a test case can ask for with `needs(feature=...)`.
     features: list[str]
+    adapter: str | None
+
+    @property
+    def kernel_arguments(self) -> list[str]:
+        """The default pool of 64 MiB is too small for all of a test's rings and send buffers."""
+        return ["swiotlb=262144,force"] if self.adapter == "bounce" else []
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -105,7 +116,7 @@ class Setup:
         return module == self.module if module == "released" else kernels.runs(self.kernel, module)
 
     def install_products(self, directory: Path) -> None:
-        for place, product in module_products(self.kernel, self.module).items():
+        for place, product in module_products(self.kernel, self.module, self.adapter).items():
             try:
                 product.update(directory / place)
             except LabError:
@@ -127,6 +138,7 @@ class Setup:
             "SMC_KERNEL": self.kernel,
             "SMC_MODULE": self.module,
             "SMC_TRANSPORT": self.transport,
+            "SMC_ADAPTER": self.adapter or "",
             "SMC_FEATURES": " ".join(self.features),
             "SMC_HOST": self.addresses[0],
             "SMC_RS_KO": str(MODULE_FILES["rs"]),
@@ -154,6 +166,7 @@ class Setup:
             commands.append(" ".join(["modprobe -a ib_core nf_conntrack tun xfrm_user", *drivers]))
         elif over_rdma:
             commands.append('insmod "$SMC_TEST_MODULES/remove_dibs_loopback.ko"')
+        commands += self.adapter_commands()
         if self.role:
             # The cards share a subnet, so each must answer only for its own address.
             commands.append("echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore")
@@ -168,6 +181,18 @@ class Setup:
             if over_rdma:
                 commands.append("rdma link add rxe0 type rxe netdev lo")
         return commands
+
+    def adapter_commands(self) -> list[str]:
+        if not self.adapter:
+            return []
+        parameters = f"acts_as={self.adapter}"
+        if self.adapter == "bounce" and self.module != "c":
+            parameters += f" fail_one_in={FAILING_MAPPINGS}"
+        return [
+            f'insmod "$SMC_TEST_MODULES/fake_adapter.ko" {parameters}',
+            # Link-local addresses carry the imitated RoCEv1, so they must work at once.
+            "echo 0 | tee /proc/sys/net/ipv6/conf/*/accept_dad >/dev/null",
+        ]
 
     def load_commands(self) -> list[str]:
         if self.module == "none":

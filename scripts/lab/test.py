@@ -89,8 +89,9 @@ def build_for(selected: list[Run]) -> None:
     for product in (build.programs(), build.smcctl(), build.selftests()):
         product.update()
     for run in selected:
-        for kernel, module in run.guests:
-            for product in guest_setup.module_products(kernel, module).values():
+        for setup in plans.setups(run):
+            products = guest_setup.module_products(setup.kernel, setup.module, setup.adapter)
+            for product in products.values():
                 product.update()
         for product in run.extra_products.values():
             product.update()

@@ -17,7 +17,7 @@ from pathlib import Path
 from lab import kernel_log, kernels, terminal
 from lab.common import positive, run_program, say
 from lab.guest import Guest
-from lab.guest_setup import MODULES, TRANSPORTS, Setup
+from lab.guest_setup import ADAPTER_KERNELS, ADAPTERS, MODULES, TRANSPORTS, Setup
 from lab.qemu import Machine
 
 TIMED_OUT = 124
@@ -40,6 +40,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     option("--transport", choices=TRANSPORTS, default="d", help="the path to $SMC_HOST (d)")
     option("--peer", choices=MODULES, help="also run COMMAND in a second guest with this module")
     option("--peer-kernel", choices=kernels.NAMES, help="the second guest's, if it differs")
+    option("--adapter", choices=ADAPTERS, help="the adapter that soft-RoCE acts as")
+    option("--peer-adapter", choices=ADAPTERS, help="the second guest's, if it differs")
     writer = partial(parser.add_mutually_exclusive_group().add_argument, dest="own_option")
     writer("--own-option", action="store_const", const=True, help="smc_rs writes TCP's SMC option")
     writer("--kernel-option", action="store_const", const=False, help="the kernel does, if it can")
@@ -52,7 +54,9 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     end = arguments.index("--") if "--" in arguments else len(arguments)
     args = parser.parse_args(arguments[:end], argparse.Namespace(command=arguments[end + 1 :]))
     choose_kernels(args)
-    if problem := conflict(args):
+    if args.peer_kernel in ADAPTER_KERNELS and not args.peer_adapter:
+        args.peer_adapter = args.adapter
+    if problem := conflict(args) or adapter_conflict(args):
         parser.error(problem)
     return args
 
@@ -78,9 +82,23 @@ def conflict(args: argparse.Namespace) -> str | None:
     return None
 
 
+def adapter_conflict(args: argparse.Namespace) -> str | None:
+    if args.peer_adapter and not args.peer:
+        return "--peer-adapter needs --peer"
+    if args.adapter and not args.peer and args.transport != "r":
+        return "--adapter needs --transport r or --peer"
+    for kernel, adapter in [(args.kernel, args.adapter), (args.peer_kernel, args.peer_adapter)]:
+        if adapter and kernel not in ADAPTER_KERNELS:
+            return f"no adapter runs on the kernel {kernel}, but on: {', '.join(ADAPTER_KERNELS)}"
+    return None
+
+
 def features(args: argparse.Namespace) -> list[str]:
     """Both guests get the same features, so that their programs make the same plans."""
+    adapters = {args.adapter, *([args.peer_adapter] if args.peer else [])}
     present = {
+        "adapter": None not in adapters,
+        "bounce": adapters == {"bounce"},
         "c_peer": args.peer and "c" in (args.module, args.peer),
         "icount": args.icount,
         "own_option": args.own_option is not False,
@@ -95,7 +113,8 @@ def setups(args: argparse.Namespace) -> list[Setup]:
     """One for each guest, the client's first. Making them builds nothing."""
 
     def setup(kernel: str, module: str, role: str | None, command: list[str]) -> Setup:
-        switches = args.own_option, args.systemd, features(args)
+        adapter = args.peer_adapter if role == "server" else args.adapter
+        switches = args.own_option, args.systemd, features(args), adapter
         return Setup(kernel, module, args.transport, role, args.share, command, *switches)
 
     command = args.command or terminal.shell_command()
@@ -108,10 +127,10 @@ def setups(args: argparse.Namespace) -> list[Setup]:
 
 
 def boot(args: argparse.Namespace, cleanup: ExitStack) -> list[Guest]:
-    guests = [
-        Guest(setup, Machine(setup.kernel, args.cpus, args.icount, args.append), cleanup)
-        for setup in setups(args)
-    ]
+    def machine(setup: Setup) -> Machine:
+        return Machine(setup.kernel, args.cpus, args.icount, setup.kernel_arguments + args.append)
+
+    guests = [Guest(setup, machine(setup), cleanup) for setup in setups(args)]
     if not args.peer:
         guests[0].start([])
         return guests

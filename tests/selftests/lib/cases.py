@@ -18,7 +18,10 @@ CHOICES = {
     "module": ("rs", "released", "c", "none"),
     "transport": ("d", "dibs", "r"),
     "stack": tuple(STACKS),
-    "feature": ("c_peer", "fake_ism", "icount", "own_option", "peer", "selinux", "systemd"),
+    "feature": (
+        *("adapter", "bounce", "c_peer", "fake_ism", "icount", "own_option", "peer", "selinux"),
+        "systemd",
+    ),
 }
 
 

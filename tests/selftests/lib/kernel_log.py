@@ -18,9 +18,10 @@ class KernelLog:
         os.lseek(self.fd, 0, os.SEEK_END)
 
     def expect(self, text):
+        """Returns the next line that has `text`."""
         while ready(self.fd, select.POLLIN, SLACK_SECONDS):
-            if text in os.read(self.fd, 8192).decode():
-                return
+            if text in (line := os.read(self.fd, 8192).decode()):
+                return line
         raise AssertionError(f"the kernel did not log {text!r}")
 
 
