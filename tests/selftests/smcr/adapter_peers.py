@@ -6,7 +6,6 @@ import os
 
 import adapter_controls as adapter
 from failover import survive
-
 from lib import eid_table, sysctls
 from lib.cases import needs, other_than, variants
 from lib.harness import main

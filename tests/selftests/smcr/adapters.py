@@ -5,7 +5,6 @@ import os
 import socket
 
 import adapter_controls as adapter
-
 from lib.cases import needs, variants
 from lib.harness import main
 from lib.kernel_log import KernelLog
