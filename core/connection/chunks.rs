@@ -12,8 +12,12 @@ use crate::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
 
-/// The size of the largest chunk.
-pub const LARGE_CHUNK: u32 = 32 << 10;
+/// The size of the largest chunk. No chunk is smaller than a page, which may have 64 KiB.
+pub const LARGE_CHUNK: u32 = if PAGE_SIZE > 32 << 10 {
+    PAGE_SIZE as u32
+} else {
+    32 << 10
+};
 /// A chain with this many bytes carries a bulk stream, and so may keep its spent chunks.
 const BULK: u32 = 4 * LARGE_CHUNK;
 /// How long a stream's empty chunks are kept for its writer.

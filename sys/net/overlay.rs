@@ -5,7 +5,7 @@
 //! The originals aren't exported. So our functions are stored when the module loads, and the rest
 //! is copied from the first socket that needs the table.
 
-use crate::sys::raw;
+use crate::sys::{compat::full_barrier, raw};
 use core::ptr;
 use kernel::{
     sync::atomic::{Acquire, Atomic, Full, Relaxed},
@@ -44,7 +44,12 @@ impl<T: 'static> Overlay<T> {
     #[inline]
     pub(super) fn original(&self) -> Option<&'static T> {
         // SAFETY: By the invariant the pointer is null or points to a constant.
-        unsafe { self.original.load(Acquire).as_ref() }
+        let load = || unsafe { self.original.load(Acquire).as_ref() };
+        load().or_else(|| {
+            // The kernel reads a socket's table without ordering, so that read may have come second.
+            full_barrier();
+            load()
+        })
     }
 
     /// On the first call, completes the table with `merge(ours, original)`. Returns whether the

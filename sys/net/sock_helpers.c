@@ -204,7 +204,8 @@ u32 rs_tcp_notsent_lowat(struct sock *sk) { return tcp_notsent_lowat(tcp_sk(sk))
 u32 rs_tcp_user_timeout(struct sock *sk) { return READ_ONCE(inet_csk(sk)->icsk_user_timeout); }
 u8 rs_tcp_defer_accept(struct sock *sk) { return READ_ONCE(inet_csk(sk)->icsk_accept_queue.rskq_defer_accept); }
 const struct inet_connection_sock_af_ops *rs_tcp_family_ops(struct sock *sk) { return READ_ONCE(inet_csk(sk)->icsk_af_ops); }
-void rs_tcp_set_family_ops(struct sock *sk, const struct inet_connection_sock_af_ops *ops) { WRITE_ONCE(inet_csk(sk)->icsk_af_ops, ops); }
+/* The table may have just been filled in, and setsockopt calls through it without the sock's lock. */
+void rs_tcp_set_family_ops(struct sock *sk, const struct inet_connection_sock_af_ops *ops) { smp_store_release(&inet_csk(sk)->icsk_af_ops, ops); }
 void rs_tcp_count_overflow(const struct sock *sk) { NET_INC_STATS(sock_net(sk), LINUX_MIB_LISTENOVERFLOWS); tcp_listendrop(sk); }
 
 /* Network namespaces */
