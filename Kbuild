@@ -28,9 +28,11 @@ endif
 ifdef CONFIG_CC_IS_CLANG
 bindgen_cflags = $(filter-out $(CC_FLAGS_LTO),$(c_flags))
 else
-# libclang refuses many of GCC's options; these are the ones that decide a layout.
-bindgen_cflags = $(filter -Wp% -nostdinc -I% -D% -std=% -fms-extensions -fshort-wchar \
-	-funsigned-char,$(c_flags)) $(patsubst %,-include %,$(filter %.h,$(c_flags)))
+# libclang refuses many of GCC's options; these are the ones that decide a layout. Without a target
+# it would lay structures out for the machine that builds.
+bindgen_cflags = --target=$(shell $(CC) -dumpmachine) \
+	$(filter -Wp% -nostdinc -I% -D% -std=% -fms-extensions -fshort-wchar -funsigned-char -m64 \
+	-m%-endian,$(c_flags)) $(patsubst %,-include %,$(filter %.h,$(c_flags)))
 endif
 
 quiet_cmd_smc_rs_bindgen = BINDGEN $@

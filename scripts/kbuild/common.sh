@@ -54,6 +54,8 @@ newer_kernel() {
 	if is_debian_13; then
 		local flavour
 		flavour=$(dpkg --print-architecture)
+		# Some arm64 machines work only with 16 KiB pages.
+		[[ $(uname -r) != *-arm64-16k ]] || flavour=arm64-16k
 		echo "with trixie-backports among apt's sources, run 'sudo apt update && sudo apt install" \
 			"-t trixie-backports linux-image-$flavour linux-headers-$flavour', and reboot"
 	else
