@@ -10,7 +10,8 @@ RUST_FILES ?= $(BUILD)/rust-files
 CARGO_TARGET_DIR ?= $(BUILD)/cargo
 
 ENTER := scripts/lab/enter
-LAB := $(ENTER) $(CURDIR)/scripts/lab/python
+PYTHON := $(CURDIR)/scripts/lab/python
+LAB := $(ENTER) $(PYTHON)
 
 # $(call option,FLAG,VALUE) is FLAG='VALUE', or nothing for an empty value.
 option = $(if $2,$1='$2')
@@ -55,8 +56,10 @@ demo:
 test:
 	@$(LAB) test $(call option,--only,$(ONLY))
 
+TEST_ALL = $(PYTHON) test --all $(call option,--only,$(ONLY))
+
 test-all:
-	@$(LAB) test --all $(call option,--only,$(ONLY))
+	@options=$$($(ENTER) $(TEST_ALL) --enter-options) && $(ENTER) $$options $(TEST_ALL)
 
 torture:
 	@$(LAB) torture $(call option,--seed,$(SEED)) $(call option,--minutes,$(MINUTES)) \
@@ -76,7 +79,7 @@ bench:
 		$(call option,--rounds,$(ROUNDS)) $(call option,--jobs,$(JOBS)) $(if $(PUBLISH),--publish)
 
 module:
-	@$(LAB) build --kernel '$(KERNEL)'
+	@$(ENTER) $(if $(filter stock-arm64%,$(KERNEL)),--arm64) $(PYTHON) build --kernel '$(KERNEL)'
 
 lint:
 	@$(ENTER) $(CURDIR)/scripts/lab/lint check
@@ -100,7 +103,7 @@ $(BUILD)/smcctl: $(SMCCTL_SOURCES)
 	@command -v cargo >/dev/null || { echo 'smc_rs: smcctl needs cargo 1.85 or later' >&2; exit 1; }
 	cargo build --release --locked --manifest-path tools/smcctl/Cargo.toml \
 		--target-dir '$(CARGO_TARGET_DIR)'
-	install -D '$(CARGO_TARGET_DIR)/release/smcctl' $@
+	install -D '$(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)/release/smcctl' $@
 
 smcctl: $(BUILD)/smcctl
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from lab import kernels
 from lab.common import CACHE, CHECKOUT, SOURCES, LabError, digest, locked, run_program, say
+from lab.kernels import AMD64, Architecture
 
 COLLECTION = "smc_rs"
 OUTPUT = CACHE / "checkouts" / digest(str(CHECKOUT))
@@ -131,8 +132,22 @@ def test_modules(name: str) -> Product:
     return Product(OUTPUT / kernel.key / "test-modules", [source], recipe, "*.ko")
 
 
-def initramfs(release: str) -> Product:
-    """What a stock kernel needs to mount the lab's root."""
+def cross_variables(architecture: Architecture) -> list[str]:
+    """What has make, Go and Cargo build programs for the architecture's guests."""
+    if architecture == AMD64:
+        return []
+    compiler = f"{architecture.machine}-linux-gnu-gcc"
+    target = f"{architecture.machine}-unknown-linux-gnu"
+    return [
+        f"CC={compiler}",
+        f"GOARCH={architecture.name}",
+        f"CARGO_BUILD_TARGET={target}",
+        f"CARGO_TARGET_{target.upper().replace('-', '_')}_LINKER={compiler}",
+    ]
+
+
+def initramfs(release: str, root: Path) -> Product:
+    """What a stock kernel needs to mount its root."""
     init = SOURCES / "guest/initramfs-init"
 
     def recipe(output: Path) -> None:
@@ -140,9 +155,10 @@ def initramfs(release: str) -> Product:
         shutil.rmtree(tree, ignore_errors=True)
         for name in ("dev", "modules", "root"):
             (tree / name).mkdir(parents=True)
-        shutil.copy("/usr/bin/busybox", tree)
+        shutil.copy(root / "usr/bin/busybox", tree)
         shutil.copy(init, tree / "init")
-        needs = quietly("modprobe", "-S", release, "--show-depends", "-a", "9pnet_virtio", "9p")
+        modprobe = ["modprobe", "-d", str(root), "-S", release]
+        needs = quietly(*modprobe, "--show-depends", "-a", "9pnet_virtio", "9p")
         for n, file in enumerate(dict.fromkeys(re.findall(r"^insmod (\S+)", needs, re.MULTILINE))):
             (tree / f"modules/{n:02}.ko").write_bytes(lzma.decompress(Path(file).read_bytes()))
         pack = (
@@ -153,12 +169,12 @@ def initramfs(release: str) -> Product:
     return Product(OUTPUT / release / "initramfs", [init], recipe, "initramfs")
 
 
-def programs() -> Product:
+def programs(architecture: Architecture) -> Product:
     def recipe(output: Path) -> None:
-        make(TESTS / "programs", f"OUTPUT={output}")
+        make(TESTS / "programs", f"OUTPUT={output}", *cross_variables(architecture))
 
     sources = [TESTS / "programs", TESTS / "bench", HEADERS]
-    return Product(OUTPUT / "programs", sources, recipe, "[!.]*")
+    return Product(OUTPUT / f"programs-{architecture.name}", sources, recipe, "[!.]*")
 
 
 def go_tests() -> Product:
@@ -174,7 +190,7 @@ def go_tests() -> Product:
     return Product(CACHE / "go-tests" / digest(quietly(*go, "version")), [], recipe, "*.test")
 
 
-def smcctl() -> Product:
+def smcctl(architecture: Architecture) -> Product:
     """Keyed by its sources' content, so that checkouts share it."""
     tool = CHECKOUT / "tools/smcctl"
     sources = [*sorted(tool.glob("Cargo.*")), *sorted(tool.glob("src/**/*.rs"))]
@@ -183,13 +199,13 @@ def smcctl() -> Product:
 
     def recipe(output: Path) -> None:
         if not (output / "smcctl").exists():
-            say("building smcctl (about 1 min the first time)")
+            say(f"building smcctl for {architecture.name} (about 1 min the first time)")
             places = f"BUILD={output / 'part'}", f"CARGO_TARGET_DIR={OUTPUT / 'smcctl'}"
-            make(CHECKOUT, "smcctl", *places, with_cargo=True)
+            make(CHECKOUT, "smcctl", *places, *cross_variables(architecture), with_cargo=True)
             (output / "part/smcctl").rename(output / "smcctl")
 
     key = digest(repr([source.read_text() for source in sources]))
-    return Product(CACHE / "smcctl" / key, [], recipe, "smcctl")
+    return Product(CACHE / "smcctl" / f"{key}-{architecture.name}", [], recipe, "smcctl")
 
 
 def selftests() -> Product:

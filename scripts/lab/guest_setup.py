@@ -126,8 +126,8 @@ class Setup:
         if self.kernel in kernels.BUILT:
             for name in ("smc.ko", "smc_diag.ko"):
                 shutil.copy(kernels.get(self.kernel).headers / "net/smc" / name, directory)
-        build.programs().update(directory / "bin")
-        build.smcctl().update(directory / "bin")
+        for program in (build.programs, build.smcctl):
+            program(kernels.architecture(self.kernel)).update(directory / "bin")
         build.selftests().update(directory)
 
     def environment(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ import re
 FAULT = re.compile(
     r"""^\[\ *[\d.]+\]\ (
         (\[\ )?BUG:?\ .* | WARNING:\ .* | Oops.* | UBSAN:\ .* | kernel\ BUG\ .* | Kernel\ panic\ .*
+      | Unable\ to\ handle\ kernel\ .* | Internal\ error:\ .*
       | rust_kernel:\ panicked.*
       | INFO:\ task\ .*\ blocked.*
       | INFO:\ trying\ to\ register\ non-static\ key.*

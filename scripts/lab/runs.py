@@ -45,6 +45,10 @@ class Run:
         return {kernel for kernel, _ in self.guests if kernel in kernels.BUILT}
 
     @property
+    def architectures(self) -> set[kernels.Architecture]:
+        return {kernels.architecture(kernel) for kernel, _ in self.guests}
+
+    @property
     def extra_products(self) -> dict[str, Product]:
         return {name: EXTRAS[name](self.kernel) for name in self.extras}
 

@@ -86,8 +86,10 @@ def run_guests(selected: list[Run], total: Tally) -> None:
 
 def build_for(selected: list[Run]) -> None:
     """Up front, so that progress shows and a compiler error is printed once."""
-    for product in (build.programs(), build.smcctl(), build.selftests()):
-        product.update()
+    build.selftests().update()
+    for architecture in {it for run in selected for it in run.architectures}:
+        build.programs(architecture).update()
+        build.smcctl(architecture).update()
     for run in selected:
         for setup in plans.setups(run):
             products = guest_setup.module_products(setup.kernel, setup.module, setup.adapter)
@@ -138,11 +140,17 @@ def main() -> int:
     parser.add_argument(
         "--all", action="store_true", help="also the slow runs and the built kernels"
     )
+    parser.add_argument(
+        "--enter-options", action="store_true", help="only print what `enter` needs for these runs"
+    )
     args = parser.parse_args()
     offered = [run for run in runs.load() if args.all or not (run.slow or run.built_kernels)]
     on_host = [PLANS, HOST, *([CLANG] if args.all else [])]
     wanted = named(args.only, [*on_host, *(run.name for run in offered)])
     selected = [run for run in offered if run.name in wanted]
+    if args.enter_options:
+        print("--arm64" if any(kernels.ARM64 in run.architectures for run in selected) else "")
+        return 0
 
     LOGS.mkdir(parents=True, exist_ok=True)
     total = Tally()

@@ -77,6 +77,8 @@ def conflict(args: argparse.Namespace) -> str | None:
         if module and not kernels.runs(kernel, module):
             able = ", ".join(name for name in kernels.NAMES if kernels.runs(name, module))
             return f"the module {module} does not run on the kernel {kernel}, but on: {able}"
+        if kernel in kernels.ARM64_FLAVOURS and args.systemd:
+            return f"the root of the kernel {kernel} has no systemd"
         if kernel in kernels.STOCK and args.transport == "dibs":
             return f"the kernel {kernel} has no DIBS; {' and '.join(kernels.BUILT)} have"
     return None

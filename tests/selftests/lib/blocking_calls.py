@@ -7,9 +7,10 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from lib.sockets import errno_of
+from lib.syscalls import SYSCALLS
 from lib.utils import TIMEOUT, eventually
 
-SYS_FUTEX = "202"
+SYS_FUTEX = str(SYSCALLS["futex"])
 
 
 class Blocked:

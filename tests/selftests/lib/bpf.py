@@ -6,9 +6,9 @@ import struct
 from enum import IntEnum
 
 from lib.sockets import errno_of
-from lib.syscalls import LIBC, buffer
+from lib.syscalls import LIBC, SYSCALLS, buffer
 
-SYS_BPF, ATTRIBUTES_SIZE = 321, 128
+SYS_BPF, ATTRIBUTES_SIZE = SYSCALLS["bpf"], 128
 MAP_CREATE, MAP_LOOKUP_ELEM, MAP_UPDATE_ELEM, PROG_LOAD, PROG_ATTACH, LINK_CREATE = (
     0,
     1,

@@ -14,7 +14,10 @@ from lib.sockets import STACKS, Net
 PREFIX = "test_"
 # What each keyword of `needs` accepts. A guest has one value of each, but any number of features.
 CHOICES = {
-    "kernel": ("stock", "stock-7.2", "stock-6.12", "fast", "debug"),
+    "kernel": (
+        *("stock", "stock-7.2", "stock-6.12", "stock-arm64", "stock-arm64-16k"),
+        *("fast", "debug"),
+    ),
     "module": ("rs", "released", "c", "none"),
     "transport": ("d", "dibs", "r"),
     "stack": tuple(STACKS),

@@ -8,17 +8,21 @@ import struct
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 LIBC.syscall.restype = ctypes.c_long
-SYSCALLS = {
-    "mprotect": 10,
-    "connect": 42,
-    "sendto": 44,
-    "recvfrom": 45,
-    "accept4": 288,
-    "recvmmsg": 299,
-    "sendmmsg": 307,
-    "io_uring_setup": 425,
-    "io_uring_enter": 426,
+MACHINES = ("x86_64", "aarch64")
+NUMBERS = {
+    "mprotect": (10, 226),
+    "connect": (42, 203),
+    "sendto": (44, 206),
+    "recvfrom": (45, 207),
+    "futex": (202, 98),
+    "accept4": (288, 242),
+    "recvmmsg": (299, 243),
+    "sendmmsg": (307, 269),
+    "bpf": (321, 280),
+    "io_uring_setup": (425, 425),
+    "io_uring_enter": (426, 426),
 }
+SYSCALLS = {name: each[MACHINES.index(os.uname().machine)] for name, each in NUMBERS.items()}
 MMSGHDR = struct.Struct("PIPNPNi4xI4x")
 
 
