@@ -28,7 +28,8 @@ from smcctl_reports import metrics, total
 
 LISTINGS = ("ss", "stats", "links", "devices", "ueid", "pnet")
 CHANGES = ("enable", "disable", "exclude", "drain", "unload", "save", "restore")
-COMMANDS = (*LISTINGS, *CHANGES, "run", "status", "top", "doctor", "completion", "manual")
+OTHERS = ("run", "status", "top", "doctor", "verify", "completion", "manual")
+COMMANDS = (*LISTINGS, *CHANGES, *OTHERS)
 LAB_EID = "SMC-RS-LAB"
 
 

@@ -3,7 +3,7 @@
 //! The command line. Its comments are the text of `--help` and of the manual page.
 
 use crate::{
-    commands::{exclude, save},
+    commands::{exclude, save, verify},
     error::{Error, Result, BAD_ARGUMENT},
     kernel::Transport,
     names::{self, Server},
@@ -161,6 +161,18 @@ Examples:
   smcctl doctor db1:5432
   smcctl doctor db1 postgresql")]
     Doctor(Target),
+    /// Check and measure SMC between two hosts, and write a report
+    ///
+    /// Start it with --listen on one host, and with that host's address on the other, which writes
+    /// the report. Either may have the kernel's C module. Each host is the server in turn, every
+    /// byte is compared, and a connection that falls back to TCP is a failure. A short benchmark
+    /// follows. The exit code is 1 unless all that ran has passed.
+    ///
+    /// It changes no interface or setting, unless this host's own command line has --take-down.
+    /// The listener serves one run, and sends its peer this host's part of the report. That has
+    /// its name, addresses, adapters, SMC settings and peers, and their lines of the kernel's log.
+    #[command(after_help = verify::EXAMPLES)]
+    Verify(verify::Arguments),
     /// Show this network namespace's counters, and the module's memory
     #[command(after_help = "\
 Examples:
@@ -343,7 +355,7 @@ pub enum PnetAction {
     Flush,
 }
 
-fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> std::result::Result<Duration, &'static str> {
     let seconds = text.trim().trim_end_matches(['s', 'S']).parse::<f64>().ok();
     seconds
         .filter(|seconds| (0.1..=86_400.0).contains(seconds))

@@ -4,6 +4,7 @@
 
 pub mod exclude;
 pub mod save;
+pub mod verify;
 
 mod devices;
 mod doctor;
@@ -49,6 +50,7 @@ pub fn execute(Cli { json, command }: Cli) -> Result {
             count,
         } => top::watch(&filter, interval, count, json),
         Command::Doctor(target) => doctor::examine(target.server()?.as_ref(), json),
+        Command::Verify(arguments) => verify::execute(&arguments, json),
         Command::Stats {
             prometheus,
             all_namespaces,

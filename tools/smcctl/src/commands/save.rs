@@ -2,7 +2,8 @@
 
 //! `smcctl save` and `restore`.
 
-mod file;
+pub(super) mod file;
+
 mod parse;
 mod render;
 mod settings;

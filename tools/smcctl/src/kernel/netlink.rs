@@ -4,7 +4,7 @@
 
 use netlink_packet_core::{
     NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload, NetlinkSerializable,
-    NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST,
+    NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP, NLM_F_REQUEST,
 };
 use netlink_sys::Socket;
 use std::{convert::Infallible, io};
@@ -12,11 +12,12 @@ use std::{convert::Infallible, io};
 /// The kernel makes no part of a dump larger than this.
 const BATCH_BYTES: usize = 32 * 1024;
 
-/// Whether a request is a plain one or a dump.
+/// Whether a request is a plain one, a dump, or one that adds an entry.
 #[derive(Clone, Copy)]
 pub enum RequestKind {
     Plain,
     Dump,
+    Create,
 }
 
 struct Message {
@@ -58,6 +59,7 @@ pub fn request(
     header.flags = match request_kind {
         RequestKind::Plain => NLM_F_REQUEST | NLM_F_ACK,
         RequestKind::Dump => NLM_F_REQUEST | NLM_F_DUMP,
+        RequestKind::Create => NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_APPEND,
     };
     let payload = NetlinkPayload::InnerMessage(Message { kind, body });
     let mut message = NetlinkMessage::new(header, payload);

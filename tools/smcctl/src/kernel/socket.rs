@@ -15,6 +15,12 @@ use std::{
 
 pub struct SmcSocket(Socket);
 
+impl From<Socket> for SmcSocket {
+    fn from(socket: Socket) -> Self {
+        Self(socket)
+    }
+}
+
 impl SmcSocket {
     /// Makes an `IPPROTO_SMC` socket, since a hardened service may not use `AF_SMC`.
     pub fn new(domain: Domain) -> io::Result<Self> {

@@ -32,6 +32,7 @@ pub struct Socket {
     /// It is `None` for a listener, and until a connection has been made.
     pub transport: Option<Transport>,
     pub rdma_device: Option<String>,
+    pub rdma_port: Option<u8>,
     pub cause: Option<Cause>,
     pub buffers: Option<Buffers>,
     pub stream: Option<Stream>,
@@ -111,6 +112,7 @@ fn socket(message: &[u8]) -> Option<Socket> {
         peer,
         transport: has_transport.then(|| Transport::from_mode(mode.into())),
         rdma_device: attributes.structure(SMC_DIAG_LGRINFO).and_then(rdma_device),
+        rdma_port: attributes.structure(SMC_DIAG_LGRINFO).map(rdma_port),
         cause,
         buffers: attributes.structure(SMC_DIAG_CONNINFO).map(buffers),
         stream,
@@ -150,6 +152,10 @@ fn cause(fallback: smc_diag_fallback) -> Option<Cause> {
 
 fn rdma_device(group: smc_diag_lgrinfo) -> Option<String> {
     text(&group.lnk[0].ibname)
+}
+
+fn rdma_port(group: smc_diag_lgrinfo) -> u8 {
+    group.lnk[0].ibport
 }
 
 fn buffers(connection: smc_diag_conninfo) -> Buffers {
