@@ -30,7 +30,7 @@ mod timers;
 
 pub(super) use self::{
     charging::Payer,
-    chunks::{Chunks, Keep, SPENT_MS},
+    chunks::{Chunks, SPENT_MS},
     copy_lock::READER_RETRY_MS,
     send_queue::SendQueue,
     shared_state::Guard,
@@ -58,7 +58,9 @@ use kernel::{
     sync::{aref::ARef, atomic::Atomic, new_mutex, Arc, Mutex},
 };
 
-/// The most bytes that are copied under the spinlock.
+/// The most bytes that a writer copies under the spinlock.
+const SHORT_WRITE: u32 = 8192;
+/// The most bytes that a reader copies under the spinlock.
 pub(super) const SHORT_COPY: u32 = 2048;
 
 #[derive(Default)]

@@ -22,6 +22,8 @@ use kernel::{prelude::*, sync::Arc};
 
 /// How long an emptied chain may keep a page for the next small message.
 const SPARE_MS: u32 = 3000;
+/// About how many writes a reader that batches them takes at once.
+const WRITES_IN_BATCH: u32 = 16;
 
 #[derive(Default)]
 pub struct Charging {
@@ -84,7 +86,11 @@ impl Connection {
     ) -> Option<ChunkPermit> {
         let waiting = hooks::unsent_chunks(state, other).len();
         // A queue that is growing gets larger chunks.
-        let size = len.max(waiting).min(LARGE_CHUNK);
+        let mut size = len.max(waiting);
+        if hooks::reader_batches(other) && !budget::is_tight() {
+            size = size.max(len.saturating_mul(WRITES_IN_BATCH));
+        }
+        let size = size.min(LARGE_CHUNK);
         let (size, account) = match Account::admit(size, || self.tenant(state)) {
             Some(account) => (size, account),
             None if waiting < budget::LEAST_QUEUE => (0, Account::guaranteed()),

@@ -18,19 +18,8 @@ pub const LARGE_CHUNK: u32 = if PAGE_SIZE > 32 << 10 {
 } else {
     32 << 10
 };
-/// A chain with this many bytes carries a bulk stream, and so may keep its spent chunks.
-const BULK: u32 = 4 * LARGE_CHUNK;
 /// How long a stream's empty chunks are kept for its writer.
 pub const SPENT_MS: u32 = 250;
-
-/// Which emptied chunks a chain keeps for reuse, besides its spare.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Keep {
-    None,
-    /// The chain keeps its large chunks, if it carries a bulk stream.
-    Bulk,
-    All,
-}
 
 /// One link of the chain.
 pub struct Chunk {
@@ -196,13 +185,12 @@ impl Chunks {
     /// Removes up to `len` bytes from the head, and frees the chunks that this empties.
     #[inline(always)]
     pub fn release(&mut self, len: u32) {
-        self.release_and_keep(len, Keep::None);
+        self.release_and_keep(len, false);
     }
 
-    /// Releases bytes as `release` does, but lets some chunks stay for reuse.
+    /// Releases bytes as `release` does. If it `keeps` them, the emptied chunks stay for reuse.
     #[inline(always)]
-    pub fn release_and_keep(&mut self, len: u32, keep: Keep) {
-        let is_bulk = keep == Keep::Bulk && (self.len >= BULK || self.has_spent());
+    pub fn release_and_keep(&mut self, len: u32, keeps: bool) {
         let len = len.min(self.len);
         self.len = self.len.wrapping_sub(len);
         self.released = self.released.wrapping_add(len);
@@ -214,7 +202,7 @@ impl Chunks {
             head.buffer.clear();
             match head.buffer.capacity() {
                 len if is_last && len as usize == PAGE_SIZE && self.keeps_spare => return,
-                len if keep == Keep::All || (is_bulk && len == LARGE_CHUNK) => {
+                _ if keeps => {
                     if let Some(chunk) = self.chain.pop() {
                         self.spent.push(chunk);
                     }

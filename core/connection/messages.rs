@@ -2,7 +2,7 @@
 
 //! A connection's CDC messages: when ours are sent, and what the peer's change.
 
-use super::{Connection, Effects, Keep, State};
+use super::{Connection, Effects, State};
 use crate::{
     budget,
     cdc::{Message, Span},
@@ -58,13 +58,18 @@ impl Connection {
 
     /// Takes the oldest `len` bytes off the send queue, since the peer has them.
     pub(in crate::core) fn release_queued(&self, state: &mut State, len: u32) {
-        self.release_queued_and_keep(state, len, Keep::None);
+        self.release_queued_and_keep(state, len, false);
     }
 
-    /// Takes bytes off the send queue as `release_queued` does, but lets some chunks stay for reuse.
+    /// Takes bytes off the send queue as `release_queued` does, and `keeps` their chunks if asked.
     #[inline(always)]
-    pub(in crate::core) fn release_queued_and_keep(&self, state: &mut State, len: u32, keep: Keep) {
-        state.queue.release_and_keep(len, keep);
+    pub(in crate::core) fn release_queued_and_keep(
+        &self,
+        state: &mut State,
+        len: u32,
+        keeps: bool,
+    ) {
+        state.queue.release_and_keep(len, keeps);
         if state.waits_for_memory && self.kind.writer_holds_unsent() {
             state.waits_for_memory = state.queue.len() >= budget::LEAST_QUEUE;
         }

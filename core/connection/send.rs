@@ -3,7 +3,7 @@
 //! `sendmsg`. A program's bytes go straight into the peer's ring if that is mapped and has room,
 //! and otherwise into the send queue.
 
-use super::{charging::ChunkPermit, cork::CORK_MS, Connection, Effects, State, MOVED, SHORT_COPY};
+use super::{charging::ChunkPermit, cork::CORK_MS, Connection, Effects, State, MOVED, SHORT_WRITE};
 use crate::{
     core::{
         stats::BufferPressure,
@@ -47,7 +47,7 @@ impl Connection {
     #[inline]
     pub fn try_send(self: &Arc<Self>, message: &mut Outgoing<'_>) -> Option<usize> {
         let len = message.left();
-        if !(1..=SHORT_COPY).contains(&len) || !message.is_plain() {
+        if !(1..=SHORT_WRITE).contains(&len) || !message.is_plain() {
             return None;
         }
         let is_corked = message.more() || self.sock.is_corked();

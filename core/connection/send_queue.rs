@@ -2,7 +2,7 @@
 
 //! The bytes that a program has written and that have yet to reach the peer's ring.
 
-use super::chunks::{Chunks, Keep};
+use super::chunks::Chunks;
 use crate::sys::{invariant, Pages};
 use kernel::prelude::*;
 
@@ -41,13 +41,13 @@ impl SendQueue {
     /// Drops the oldest `len` bytes, or all of them if there are fewer.
     #[inline]
     pub fn release(&mut self, len: u32) {
-        self.release_and_keep(len, Keep::None);
+        self.release_and_keep(len, false);
     }
 
-    /// Drops bytes as `release` does, but lets some chunks stay for reuse.
+    /// Drops bytes as `release` does. If it `keeps` them, the emptied chunks stay for reuse.
     #[inline(always)]
-    pub fn release_and_keep(&mut self, len: u32, keep: Keep) {
+    pub fn release_and_keep(&mut self, len: u32, keeps: bool) {
         self.len = self.len.saturating_sub(len);
-        self.chunks.release_and_keep(len, keep);
+        self.chunks.release_and_keep(len, keeps);
     }
 }

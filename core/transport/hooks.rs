@@ -80,6 +80,15 @@ pub fn unsent_chunks<'a>(state: &'a mut State, other: &'a mut State) -> &'a mut 
     }
 }
 
+/// Whether the reader takes the bytes in batches, so that more writes will follow into a chunk.
+#[inline]
+pub fn reader_batches(other: &State) -> bool {
+    match &other.transport {
+        Transport::Smcr(_) | Transport::Smcd(_) => false,
+        Transport::Local(local) => local.is_batching(),
+    }
+}
+
 /// A chunk has been added to the unsent bytes, after `before` others.
 #[inline]
 pub fn chunk_added(

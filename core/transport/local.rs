@@ -27,6 +27,9 @@ use crate::{
 };
 use kernel::sync::{rcu, Arc};
 
+/// A write of this many bytes is worth a wake-up of its own.
+const BATCHED_WRITE: u64 = 16 << 10;
+
 #[derive(Default)]
 pub struct Local {
     stage: Stage,
@@ -40,7 +43,7 @@ pub struct Local {
     chunks: Chunks,
     /// The number of bytes in the stream before those in `chunks`.
     freed: u64,
-    /// When `chunks` frees the empty chunks that it keeps for a bulk stream.
+    /// When `chunks` frees the empty chunks that it keeps for the writer.
     spent_until: Option<Instant>,
     /// The budget has refused the peer's writer, which goes on once our program has read.
     blocks_peer: bool,
@@ -129,6 +132,12 @@ impl Local {
         self.batching.should_nap() && self.peer.as_ref().is_some_and(allows_delay)
     }
 
+    /// Whether the peer writes a stream that our reader takes in batches.
+    #[inline]
+    pub(super) fn is_batching(&self) -> bool {
+        self.batching.is_on()
+    }
+
     pub(super) fn info(&self) -> Option<TransportInfo> {
         (self.stage == Stage::Open).then_some(TransportInfo::Local { token: self.token })
     }
@@ -191,7 +200,11 @@ fn receive(
 ) {
     let before = state.flow.inbound.received();
     connection.apply(state, effects, message);
-    if state.flow.inbound.received() != before {
+    let arrived = state.flow.inbound.received().wrapping_sub(before);
+    if arrived != 0 {
+        if let Some(local) = Local::of(&mut state.transport).filter(|_| arrived < BATCHED_WRITE) {
+            local.batching.note_write();
+        }
         // The window is fitted on each arrival, since nothing reports a change of `SO_RCVBUF`.
         let was_full = state.flow.inbound.is_full();
         memory::fit_window(connection, state, sender);
@@ -225,7 +238,7 @@ pub(super) fn try_send(connection: &Connection, message: &mut Outgoing<'_>, len:
     }
     state.flow.hand_over(&mut other.flow, len);
     ours.batching.note_reply();
-    theirs.batching.note_small_write();
+    theirs.batching.note_write();
     let wakes_reader = core::mem::take(&mut other.reader_sleeps)
         || other.flow.inbound.reaches_low_water(peer.sock.low_water());
     let rcu = rcu::read_lock();

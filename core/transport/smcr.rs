@@ -15,7 +15,7 @@ use crate::{
     budget,
     cdc::{Flow, Receiver, Span},
     clc::Options,
-    core::connection::{Connection, Effects, Keep, SendQueue, State, SPENT_MS},
+    core::connection::{Connection, Effects, SendQueue, State, SPENT_MS},
     ib::{Channel, Group},
     llc::LinkId,
     sys::{self, net::Sock},
@@ -141,10 +141,7 @@ pub(super) fn open(
 /// is filled again is still mapped for the adapter.
 #[inline]
 fn release_delivered(connection: &Arc<Connection>, state: &mut State, len: u32) {
-    if len == 0 || budget::is_tight() {
-        return connection.release_queued(state, len);
-    }
-    connection.release_queued_and_keep(state, len, Keep::All);
+    connection.release_queued_and_keep(state, len, !budget::is_tight());
     if let Transport::Smcr(smcr) = &mut state.transport {
         if smcr.spent_until.is_none() && state.queue.chunks.has_spent() {
             smcr.spent_until = Some(sys::now().after(SPENT_MS));

@@ -11,7 +11,7 @@ use crate::{
     cdc::{Flow, Inbound},
     core::{
         connection::{
-            Connection, Keep, Payer, Sizing, State, SHORT_COPY, SPENT_MS, USUAL_RECEIVE_BUFFER,
+            Connection, Payer, Sizing, State, SHORT_COPY, SPENT_MS, USUAL_RECEIVE_BUFFER,
         },
         host::settings::LOCAL_WINDOW,
         transport::Transport,
@@ -22,13 +22,12 @@ use crate::{
 use kernel::sync::Arc;
 
 impl Local {
-    /// Frees the bytes that the program has read. With `may_keep`, a bulk stream's chunks are kept.
+    /// Frees the bytes that the program has read. With `may_keep`, its chunks are kept for the writer.
     #[inline(always)]
     pub(in crate::core::transport) fn free_consumed(&mut self, inbound: &Inbound, may_keep: bool) {
         let before = core::mem::replace(&mut self.freed, inbound.consumed());
         let len = inbound.consumed().wrapping_sub(before) as u32;
-        let keep = if may_keep { Keep::Bulk } else { Keep::None };
-        self.chunks.release_and_keep(len, keep);
+        self.chunks.release_and_keep(len, may_keep);
     }
 
     pub(in crate::core::transport) fn deadline(&self) -> Option<Instant> {

@@ -6,7 +6,7 @@ mod support;
 
 use smc_protocol::{
     budget::{self, Account},
-    core::chunks::{Chunk, Chunks, Keep, LARGE_CHUNK},
+    core::chunks::{Chunk, Chunks, LARGE_CHUNK},
     page::PAGE_SIZE,
     prelude::{ENOMEM, ERANGE},
     sys::{self, memory::Cgroup, PageBuffer},
@@ -88,11 +88,7 @@ impl Queue {
     }
 
     fn release(&mut self, len: u32, may_keep: bool) {
-        self.release_and_keep(len, if may_keep { Keep::Bulk } else { Keep::None });
-    }
-
-    fn release_and_keep(&mut self, len: u32, keep: Keep) {
-        self.chunks.release_and_keep(len, keep);
+        self.chunks.release_and_keep(len, may_keep);
         self.model.drain(..self.model.len().min(len as usize));
     }
 
@@ -280,22 +276,22 @@ fn a_full_tail_is_not_lent() {
 }
 
 #[test]
-fn only_a_bulk_stream_that_may_keeps_spent_chunks() {
-    for (chunks, may_keep, keeps) in [(3, true, false), (4, false, false), (4, true, true)] {
+fn only_a_chain_that_may_keeps_spent_chunks() {
+    for (chunks, keeps) in [(1, true), (4, false), (4, true)] {
         let mut queue = Queue::default();
         queue.push_large(chunks);
-        queue.release(u32::MAX, may_keep);
+        queue.release(u32::MAX, keeps);
         assert_eq!(queue.chunks.has_spent(), keeps);
         assert_memory(if keeps { chunks * LARGE_CHUNK } else { 0 });
     }
 }
 
 #[test]
-fn a_chain_that_keeps_all_fills_the_same_pages_again() {
+fn a_chain_that_keeps_its_chunks_fills_the_same_pages_again() {
     let mut queue = Queue::default();
     queue.push(2 * PAGE, PAGE + 1, WRITER);
     for _ in 0..3 {
-        queue.release_and_keep(u32::MAX, Keep::All);
+        queue.release(u32::MAX, true);
         assert_memory(2 * PAGE);
         let loan = queue.lend(PAGE + 1).unwrap();
         queue.end_loan(loan, PAGE + 1, PAGE + 1);
@@ -309,9 +305,6 @@ fn a_chain_that_keeps_all_fills_the_same_pages_again() {
 fn spent_chunks_are_reused_until_they_are_taken() {
     let mut queue = Queue::default();
     queue.push_large(4);
-    queue.push(PAGE, PAGE, READER);
-    queue.release(LARGE_CHUNK, true);
-    // The chain is short now, but it goes on keeping large chunks.
     queue.release(u32::MAX, true);
     assert_memory(4 * LARGE_CHUNK);
 
