@@ -52,10 +52,10 @@ impl RdmaBuffer {
         // Only smc_rs gives this address.
         let is_from_smc_rs = self.address == RMB_ADDRESS;
         match (version, is_from_smc_rs, self.is_roce_v2) {
-            (Version::V2, ..) | (_, true, true) => &[Roce::V2],
+            (Version::V2, ..) | (_, _, true) => &[Roce::V2],
             // A server of release 0.1 takes the first of these that it has, and doesn't say which.
             (_, true, false) => &[Roce::V1, Roce::V2],
-            (_, false, _) => &[Roce::V1],
+            (_, false, false) => &[Roce::V1],
         }
     }
 }

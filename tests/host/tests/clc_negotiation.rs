@@ -628,6 +628,5 @@ fn a_client_uses_the_version_of_roce_that_the_accept_names() {
     assert_eq!(allowed(ours, true), [Roce::V2]);
     assert_eq!(allowed(ours, false), [Roce::V1, Roce::V2]);
     assert_eq!(allowed(other, false), [Roce::V1]);
-    // Another stack may have anything in the reserved byte.
-    assert_eq!(allowed(other, true), [Roce::V1]);
+    assert_eq!(allowed(other, true), [Roce::V2]);
 }

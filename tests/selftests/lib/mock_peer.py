@@ -39,6 +39,14 @@ def rdma_proposal(subnet):
     return message(PROPOSAL, 1, PEER_ID + GID + MAC + bytes(2) + prefix)
 
 
+def roce_v2_proposal(subnet):
+    """Offers what `rdma_proposal` does, and says as smc_rs does that the port has only RoCEv2."""
+    short = rdma_proposal(subnet)[HEADER.size : -len(SMCR)]
+    port, prefix = short[: len(PEER_ID + GID + MAC)], short[len(PEER_ID + GID + MAC) + 2 :]
+    area = bytes(12) + b"\x02\x52\x53" + b"\x02" + bytes(24)
+    return message(PROPOSAL, 1, port + len(area).to_bytes(2) + area + prefix)
+
+
 def rdma_accept_confirm(kind):
     """An Accept or a Confirm for SMC-R version 1."""
     buffer = struct.pack("!3sIBIBxQx3s", b"\0\0\1", 1, 1, 1, 0x05, 0x1000, b"\0\0\1")

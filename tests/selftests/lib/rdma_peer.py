@@ -19,8 +19,8 @@ from lib.mock_peer import (
     message,
     mock_client,
     patched,
-    rdma_proposal,
     receive,
+    roce_v2_proposal,
 )
 from lib.roce import MTU_CODE, gid_of
 from lib.sockets import read_exactly, ready
@@ -35,6 +35,7 @@ REPLY, REJECTED, NO_EYE_CATCHER = 0x80, 0x40, 0x03
 CDC, CDC_TYPE, MESSAGE_SIZE = struct.Struct("!BBHI2xHI2xHIH18x"), 0xFE, 44
 DONE_WRITING, CLOSED, ABORTED = 0x80, 0x40, 0x20
 BUFFER = struct.Struct("!8s16s6s3sIBIBxQx3s")
+ROCE_V2_IN_ACCEPT = 51
 OUR_ADDRESS, SMALLEST_RING = 0x10_0000, 16 << 10
 OPTIONS_IN_PROPOSAL, BUNDLES, EVERY_EXTENSION = 58, 0x4, 0xFFFF
 NAMES = itertools.count(1)
@@ -127,7 +128,7 @@ class Peer:
         self.link = adapter.new_queue_pair(self.hear)
         self.streams, self.is_confirmed, self.has_said_goodbye = {}, False, False
         self.listener = None if serves else listener_for_mocks(net)
-        self.proposal = rdma_proposal(FAR[:-1] + "0").replace(GID, FAR_GID)
+        self.proposal = roce_v2_proposal(FAR[:-1] + "0").replace(GID, FAR_GID)
         if version == 2:
             self.proposal = self.borrowed_proposal(extensions)
         self.proposal = patched(self.proposal, HEADER.size, self.id)
@@ -219,7 +220,8 @@ class Peer:
 
     def grant(self, buffer):
         flags = 0x10 if self.is_confirmed else 0x10 | FIRST_CONTACT
-        return patched(message(ACCEPT, 1, BUFFER.pack(*buffer)), 7, bytes([flags]))
+        accept = patched(message(ACCEPT, 1, BUFFER.pack(*buffer)), 7, bytes([flags]))
+        return patched(accept, ROCE_V2_IN_ACCEPT, b"\1")
 
     def accept(self, ours, lies):
         server = MockServer(self.net)

@@ -20,9 +20,9 @@ from lib.mock_peer import (
     listener_for_mocks,
     mock_client,
     rdma_accept_confirm,
-    rdma_proposal,
     receive,
     receive_decline,
+    roce_v2_proposal,
 )
 from lib.smc_info import Reason, assert_reason, assert_works_over_tcp
 from lib.sockets import read_exactly, ready
@@ -45,7 +45,7 @@ def confirmed(listener, name):
         return message.replace(GID, MOCK_GID).replace(PEER_ID, name)
 
     mock = mock_client(listener)
-    mock.sendall(ours(rdma_proposal(FAR[:-1] + "0")))
+    mock.sendall(ours(roce_v2_proposal(FAR[:-1] + "0")))
     receive(mock, ACCEPT)
     mock.sendall(ours(rdma_accept_confirm(CONFIRM)))
     return mock
