@@ -22,7 +22,7 @@ ADDRESSES = {"client": ("192.0.2.1", "192.0.2.3"), "server": ("192.0.2.2", "192.
 # The last two can't carry SMC-R.
 ADAPTERS = ("mlx5", "bnxt_re", "hns", "irdma", "erdma", "bounce", "mana", "hns_hip08")
 ADAPTER_KERNELS = ("stock", *kernels.BUILT)
-# With the adapter `bounce`, smc_rs sees one mapping in so many fail. The C module would fall back.
+# With the adapter `bounce`, one mapping in so many fails.
 FAILING_MAPPINGS = 50
 # Emulated, the debug kernel runs socket tests several times slower than the fast one.
 KERNEL_ENVIRONMENT = {"debug": {"CASE_SECONDS": "120"}}
@@ -78,8 +78,12 @@ class Setup:
 
     @property
     def kernel_arguments(self) -> list[str]:
-        """The default pool of 64 MiB is too small for all of a test's rings and send buffers."""
-        return ["swiotlb=262144,force"] if self.adapter == "bounce" else []
+        # The default pool of 64 MiB is too small for all of a test's rings and send buffers.
+        arguments = ["swiotlb=262144,force"] if self.adapter == "bounce" else []
+        if self.adapter and self.module == "c":
+            # The C module maps one RMB for two links in a way that the DMA API's checks report.
+            arguments.append("dma_debug=off")
+        return arguments
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -186,7 +190,7 @@ class Setup:
         if not self.adapter:
             return []
         parameters = f"acts_as={self.adapter}"
-        if self.adapter == "bounce" and self.module != "c":
+        if self.adapter == "bounce":
             parameters += f" fail_one_in={FAILING_MAPPINGS}"
         return [
             f'insmod "$SMC_TEST_MODULES/fake_adapter.ko" {parameters}',

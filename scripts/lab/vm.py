@@ -54,7 +54,12 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     end = arguments.index("--") if "--" in arguments else len(arguments)
     args = parser.parse_args(arguments[:end], argparse.Namespace(command=arguments[end + 1 :]))
     choose_kernels(args)
-    if args.peer_kernel in ADAPTER_KERNELS and not args.peer_adapter:
+    # The C module never syncs its message buffers, and so can't work behind bounce buffers.
+    suits_peer = args.peer_kernel in ADAPTER_KERNELS and (args.adapter, args.peer) != (
+        "bounce",
+        "c",
+    )
+    if suits_peer and not args.peer_adapter:
         args.peer_adapter = args.adapter
     if problem := conflict(args) or adapter_conflict(args):
         parser.error(problem)

@@ -112,7 +112,7 @@ static int req_notify_cq(struct ib_cq *ib, enum ib_cq_notify_flags flags)
 	struct fake_cq *cq = fake_cq_of(ib);
 	bool has_missed;
 
-	if (BROKEN(kind != IB_CQ_SOLICITED && kind != IB_CQ_NEXT_COMP, "arming with %#x", flags))
+	if (BROKEN(!kind, "a completion queue is armed for nothing"))
 		return -EINVAL;
 	/* The release raises an interrupt. */
 	if (READ_ONCE(cq->is_held))

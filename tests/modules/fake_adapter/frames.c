@@ -10,6 +10,7 @@
 #include <linux/udp.h>
 #include <linux/unaligned.h>
 #include <net/addrconf.h>
+#include <net/ip.h>
 #include <rdma/ib_cache.h>
 
 #include "fake_adapter.h"
@@ -63,7 +64,7 @@ static struct headers *roce_headers(struct sk_buff *packet, u8 family)
 	const struct headers *headers;
 	struct headers copy;
 
-	if (protocol != IPPROTO_UDP)
+	if (protocol != IPPROTO_UDP || (is_ipv4 && ip_is_fragment(ip_hdr(packet))))
 		return NULL;
 	headers = skb_header_pointer(packet, offset, sizeof(copy), &copy);
 	if (!headers ||
@@ -115,25 +116,35 @@ static unsigned int on_output(void *unused, struct sk_buff *packet, const struct
 	return NF_ACCEPT;
 }
 
-/* An IPv4 packet needs no such check, since it never has the addresses of a RoCEv1 queue pair. */
 static unsigned int on_input(void *unused, struct sk_buff *packet, const struct nf_hook_state *hook)
 {
 	struct headers *headers = roce_headers(packet, hook->pf);
 
 	if (!headers)
 		return NF_ACCEPT;
-	if ((ntohs(headers->udp.dest) == ROCE_V1_PORT) !=
+	/* An IPv4 packet never has the addresses of a RoCEv1 queue pair. */
+	if (hook->pf == NFPROTO_IPV6 &&
+	    (ntohs(headers->udp.dest) == ROCE_V1_PORT) !=
 	    is_for_roce_v1(&ipv6_hdr(packet)->daddr, get_unaligned_be24(headers->destination))) {
 		atomic_long_inc(&frames_of_other_kind);
 		return NF_DROP;
 	}
-	headers->udp.dest = htons(ROCE_V2_UDP_DPORT);
+	if (hook->pf == NFPROTO_IPV6)
+		headers->udp.dest = htons(ROCE_V2_UDP_DPORT);
+	/*
+	 * Soft-RoCE frees a stopped queue pair's packets with interrupts off, which a card's page pool
+	 * doesn't allow. So the bytes move out of the pool.
+	 */
+	if (packet->pp_recycle &&
+	    (skb_linearize(packet) || pskb_expand_head(packet, 0, 0, GFP_ATOMIC)))
+		return NF_DROP;
 	return NF_ACCEPT;
 }
 
 static const struct nf_hook_ops hooks[] = {
 	{ .hook = on_output, .pf = NFPROTO_IPV4, .hooknum = NF_INET_POST_ROUTING, .priority = 1000 },
 	{ .hook = on_output, .pf = NFPROTO_IPV6, .hooknum = NF_INET_POST_ROUTING, .priority = 1000 },
+	{ .hook = on_input, .pf = NFPROTO_IPV4, .hooknum = NF_INET_PRE_ROUTING, .priority = -1000 },
 	{ .hook = on_input, .pf = NFPROTO_IPV6, .hooknum = NF_INET_PRE_ROUTING, .priority = -1000 },
 };
 

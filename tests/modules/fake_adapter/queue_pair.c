@@ -1,38 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * A queue pair's limits and states. Under another driver's ID smc_rs doesn't work around
- * soft-RoCE's faults (ib/quirks.rs), so the steps that stop a queue pair safely are taken here.
+ * soft-RoCE's faults (ib/quirks.rs), so this file, frames.c and requests.c hide them.
  */
-#include <linux/delay.h>
-#include <net/ipv6.h>
-
 #include "fake_adapter.h"
 
 #define WATCH_PERIOD (HZ / 10)
 
 DEFINE_XARRAY_FLAGS(queue_pairs, XA_FLAGS_ALLOC1 | XA_FLAGS_LOCK_IRQ);
 DEFINE_MUTEX(queue_pairs_mutex);
-
-/* Soft-RoCE can deadlock if it has packets left when it stops, so it first gets no more. */
-static void isolate(struct fake_qp *qp)
-{
-	struct ib_qp_attr attributes = { .max_dest_rd_atomic = 1 };
-	struct in6_addr nobody = {};
-
-	/* No host has either address (RFC 7600, RFC 6666). */
-	if (ipv6_addr_v4mapped((struct in6_addr *)&qp->source.gid))
-		ipv6_addr_set_v4mapped(htonl(0xc0000008), &nobody);
-	else
-		nobody.s6_addr[0] = 1;
-	attributes.ah_attr.type = RDMA_AH_ATTR_TYPE_ROCE;
-	rdma_ah_set_port_num(&attributes.ah_attr, qp->source.port_num);
-	rdma_ah_set_grh(&attributes.ah_attr, (union ib_gid *)&nobody, 0, qp->source.index, 1, 0);
-	attributes.ah_attr.grh.sgid_attr = &qp->source;
-	rxe.modify_qp(qp->ib, &attributes, IB_QP_AV, NULL);
-	fsleep(10 * USEC_PER_MSEC);
-	/* Setting this attribute waits until the responder has no packet left. */
-	rxe.modify_qp(qp->ib, &attributes, IB_QP_MAX_DEST_RD_ATOMIC, NULL);
-}
 
 void stop_queue_pair(struct fake_qp *qp)
 {
@@ -41,8 +17,6 @@ void stop_queue_pair(struct fake_qp *qp)
 	guard(mutex)(&qp->modifying);
 	if (qp->is_stopped || qp->state == IB_QPS_RESET)
 		return;
-	if (qp->is_connected)
-		isolate(qp);
 	rxe.modify_qp(qp->ib, &attributes, IB_QP_STATE, NULL);
 	qp->is_stopped = true;
 }
