@@ -78,22 +78,26 @@ impl Domain {
         ));
     }
 
-    /// Counts and logs an event that reports an error, and returns whether it does.
+    /// Counts and logs an event that reports an error. Returns whether the queue pair has to be
+    /// given up now.
     pub(super) fn report_event(&self, event: raw::ib_event_type) -> bool {
-        let is_error = matches!(
+        let is_fatal = matches!(
             event,
-            raw::IB_EVENT_CQ_ERR
-                | raw::IB_EVENT_QP_FATAL
-                | raw::IB_EVENT_QP_REQ_ERR
-                | raw::IB_EVENT_QP_ACCESS_ERR
-                | raw::IB_EVENT_PATH_MIG_ERR
+            raw::IB_EVENT_CQ_ERR | raw::IB_EVENT_QP_FATAL | raw::IB_EVENT_PATH_MIG_ERR
         );
+        // After the peer's bad request the queue pair sends a NAK, and then flushes its receives.
+        // Stopping it earlier could leave the peer without that answer.
+        let is_error = is_fatal
+            || matches!(
+                event,
+                raw::IB_EVENT_QP_REQ_ERR | raw::IB_EVENT_QP_ACCESS_ERR
+            );
         if is_error {
             self.device.faults.events.add(1, Relaxed);
             // SAFETY: The call takes any event, and returns a static string.
             let text = unsafe { printable(raw::ib_event_msg(event)) };
             self.log(fmt!("a queue pair failed: {} (event {})", text, event));
         }
-        is_error
+        is_fatal
     }
 }

@@ -25,7 +25,7 @@ struct Inner {
     work: Opaque<raw::irq_work>,
     timer: Opaque<raw::timer_list>,
     tasklet: Tasklet,
-    /// An event has reported an error.
+    /// An event has reported a fatal error.
     has_seen_error: Atomic<bool>,
     domain: Arc<Domain>,
 }
