@@ -135,10 +135,8 @@ unsafe extern "C" fn on_event(event: *mut raw::ib_event, context: *mut c_void) {
     // SAFETY: `context` points at the `Inner` of a live `Interrupt`.
     let inner = unsafe { &*context.cast::<Inner>() };
     // SAFETY: The driver keeps `event` valid during the call.
-    if inner
-        .domain
-        .report_event(unsafe { raw::rs_ib_event_type(event) })
-    {
+    let event = unsafe { raw::rs_ib_event_type(event) };
+    if inner.domain.report_event(event) {
         inner.has_seen_error.store(true, Relaxed);
         inner.schedule();
     }

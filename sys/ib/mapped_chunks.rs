@@ -90,9 +90,9 @@ impl MappedChunks {
         let Some((way, entry)) = way.and_then(|way| Some((way, set.get_mut(way)?))) else {
             return Ok(None);
         };
+        let direction = raw::DMA_TO_DEVICE;
         // SAFETY: The entry stays while a request reads from it, and the table goes before `domain`.
-        let mapping =
-            unsafe { Mapping::try_new(domain, chunk, 0, chunk.len(), raw::DMA_TO_DEVICE) }?;
+        let mapping = unsafe { Mapping::try_new(domain, chunk, 0, chunk.len(), direction) }?;
         let address = mapping.address_of(offset);
         *entry = Some(Entry {
             mapping,

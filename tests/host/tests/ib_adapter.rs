@@ -69,7 +69,7 @@ fn each_lack_is_named() {
 
 #[test]
 fn a_device_without_the_hosts_page_size_gets_the_next_below() {
-    let intel = changed(|it| it.page_sizes = 4 << 10 | 2 << 20 | 1 << 30);
+    let intel = changed(|it| it.page_sizes = (4 << 10) | (2 << 20) | (1 << 30));
     for host_page in [4 * K, 16 * K, 64 * K] {
         for len in [64 * K, 512 * K, 4 * M] {
             let size =
