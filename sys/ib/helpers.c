@@ -37,11 +37,12 @@ size_t rs_ib_dma_max_mapping_size(struct ib_device *dev) { return ib_uses_virt_d
 bool rs_ib_dma_mapping_error(struct ib_device *dev, u64 dma) { return ib_dma_mapping_error(dev, dma); }
 /* This skips the last sync, which would copy a dead link's bounce buffer over bytes that came by another link. */
 void rs_ib_dma_unmap_single(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { if (!ib_uses_virt_dma(dev)) dma_unmap_single_attrs(dev->dma_device, dma, len, to, DMA_ATTR_SKIP_CPU_SYNC); }
-void rs_ib_dma_sync_single_for_cpu(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { ib_dma_sync_single_for_cpu(dev, dma, len, to); }
-void rs_ib_dma_sync_single_for_device(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { ib_dma_sync_single_for_device(dev, dma, len, to); }
+bool rs_ib_dma_need_sync(struct ib_device *dev, u64 dma) { return !ib_uses_virt_dma(dev) && dma_need_sync(dev->dma_device, dma); }
+/* These skip a sync that does nothing. DMA_API_DEBUG would report it where two links have mapped one address. */
+void rs_ib_dma_sync_single_for_cpu(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { if (rs_ib_dma_need_sync(dev, dma)) ib_dma_sync_single_for_cpu(dev, dma, len, to); }
+void rs_ib_dma_sync_single_for_device(struct ib_device *dev, u64 dma, size_t len, enum dma_data_direction to) { if (rs_ib_dma_need_sync(dev, dma)) ib_dma_sync_single_for_device(dev, dma, len, to); }
 const char *rs_ib_name(struct ib_device *dev) { return dev->name; }
 bool rs_rdma_dev_access_netns(struct ib_device *dev, struct net_device *interface) { return rdma_dev_access_netns(dev, dev_net(interface)); }
-bool rs_ib_dma_need_sync(struct ib_device *dev, u64 dma) { return !ib_uses_virt_dma(dev) && dma_need_sync(dev->dma_device, dma); }
 void rs_ib_register_event_handler(struct ib_device *dev, struct ib_event_handler *handler, void (*handle)(struct ib_event_handler *, struct ib_event *)) { INIT_IB_EVENT_HANDLER(handler, dev, handle); ib_register_event_handler(handler); }
 enum ib_event_type rs_ib_event_type(struct ib_event *event) { return event->event; }
 bool rs_ib_dma_dev_need_sync(struct ib_device *dev) { return !ib_uses_virt_dma(dev) && dma_dev_need_sync(dev->dma_device); }

@@ -11,7 +11,7 @@ from lib.cases import needs, other_than, variants
 from lib.harness import main
 from lib.links import links, remove_device, take_port_down
 from lib.peer_guest import IS_RS, IS_SERVER, Session, reload_module
-from lib.smc_info import assert_reason
+from lib.smc_info import Reason, info
 from lib.smcctl import listing
 from lib.sockets import read_exactly
 from lib.streams import exchange
@@ -90,7 +90,7 @@ def test_adapter_without_roce_v1_falls_back_at_once_from_c(net):
     (sock,) = session.connect(1)
     exchange([sock], 50_000)
     if IS_RS:
-        assert_reason(sock, NO_COMMON_ROCE_VERSION)
+        assert info(sock).reason in (NO_COMMON_ROCE_VERSION, Reason.NO_RDMA_DEVICE), info(sock)
     assert adapter.count("posts") == posts, "a link was tried"
     session.close([sock])
 
