@@ -124,7 +124,8 @@ def test_messages_to_c_fit_its_receive_buffers(net):
             for sock in socks:
                 sock.sendall(b"one")
             most = adapter.count("most_messages")
-        assert MOST_MESSAGES_TO_C // 2 < most <= MOST_MESSAGES_TO_C, most
+        # Each message follows a write, and the limit counts both.
+        assert MOST_MESSAGES_TO_C // 4 < most <= MOST_MESSAGES_TO_C, most
     else:
         assert {read_exactly(sock, 3) for sock in socks} == {b"one"}
     session.stream(socks[:4], 1000)
