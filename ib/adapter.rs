@@ -63,7 +63,7 @@ impl Adapter<'_> {
             self.limits.page_sizes & u64::from(size) != 0
                 && (size == self.host_page || !self.quirks.has_only_host_pages)
                 && u64::from(size) <= alignment
-                && len.div_ceil(size) <= self.limits.region_pages
+                && len.div_ceil(size.max(1)) <= self.limits.region_pages
         });
         let usual = sizes.clone().rfind(|&size| size <= self.host_page);
         usual.or(sizes.min())

@@ -144,7 +144,7 @@ impl Region {
             size.is_power_of_two() && u64::from(size) <= alignment && is_supported
         };
         let page_size = page_size(alignment).filter(is_sound).ok_or(E2BIG)?;
-        let page_count = pages.len().div_ceil(page_size);
+        let page_count = pages.len().div_ceil(page_size.max(1));
         // SAFETY: By its type invariant, the protection domain is valid.
         let mr = unsafe { raw::ib_alloc_mr(domain.pd, raw::IB_MR_TYPE_MEM_REG, page_count) };
         let mr = from_err_ptr(mr)?;
