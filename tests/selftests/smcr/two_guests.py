@@ -27,6 +27,7 @@ from lib.peer_guest import (
     reload_module,
 )
 from lib.smc_info import (
+    LARGE_RINGS,
     RETURN,
     Reason,
     assert_reason,
@@ -155,7 +156,7 @@ def test_first_contact_by_several_connections_at_once(net):
     socks = session.connect(6)
     session.stream(socks)
     session.await_links(*BOTH_LINKS)
-    options = RELEASED_EXTENSIONS | (RETURN if modules_of(session) == {"rs"} else 0)
+    options = RELEASED_EXTENSIONS | (RETURN | LARGE_RINGS if modules_of(session) == {"rs"} else 0)
     if IS_RS:
         assert {extensions(sock) for sock in socks} == {
             (VENDOR, options) if session.both_are_rs else (0, 0)
