@@ -65,6 +65,8 @@ pub struct Flow {
     echoes_urgent: bool,
     /// Our end of stream waits until TCP's FIN has gone.
     holds_end: bool,
+    /// Our abort waits until TCP can no longer receive the reset with which the peer answers it.
+    holds_abort: bool,
     returning: Returning,
     /// The flags of our last message.
     sent_flags: u16,
@@ -309,7 +311,7 @@ impl Flow {
     /// already in the peer's ring are no reason for one.
     #[inline]
     pub fn owes_message(&self, holding: bool) -> bool {
-        if self.is_final() || self.outbound.size() == 0 {
+        if self.is_final() || self.holds_abort || self.outbound.size() == 0 {
             return false;
         }
         if (self.outbound.has_unannounced_data() && !holding) || self.inbound.owes_update() {

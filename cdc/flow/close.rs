@@ -58,6 +58,11 @@ impl Flow {
         self.needs_slow_path = true;
     }
 
+    /// Makes the message of an aborted flow wait, or lets it go.
+    pub fn hold_abort(&mut self, holds: bool) {
+        self.holds_abort = holds && self.broken;
+    }
+
     /// Records that the transport can carry no more messages. Returns whether that cuts the stream
     /// short.
     pub fn transport_lost(&mut self) -> bool {

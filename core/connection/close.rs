@@ -6,7 +6,8 @@
 //! first. It never goes while bytes are unsent, so keepalives continue until then. If the connection
 //! could return to TCP, the FIN also waits until the bytes have been delivered. A reset goes by
 //! CDC first, since TCP's would overtake the bytes before it and report the error a second time.
-//! The end that receives the reset then sends TCP's, for the firewalls on the way.
+//! The end that receives the reset then sends TCP's, for the firewalls on the way. So an end that
+//! has given its program an error takes its sock out of TCP's table before it sends a reset.
 //!
 //! [`calls`] has the program's part, and this file what follows it.
 
@@ -237,6 +238,9 @@ impl Connection {
         drop(tcp);
         if step.ends_stream {
             self.update(|state, _| state.flow.hold_end(false));
+        }
+        if step.is_broken {
+            self.update(|state, _| state.flow.hold_abort(false));
         }
         self.free_transport(step.detached, step.is_reusable);
     }

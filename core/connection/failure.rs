@@ -19,6 +19,10 @@ impl Connection {
     /// Breaks the stream, and leaves `error`, if there is one, for the program to find.
     pub(super) fn fail(&self, state: &mut State, effects: &mut Effects, error: Option<Error>) {
         state.flow.abort();
+        // The peer answers our abort with TCP's reset, which would replace the error.
+        let guards_error = error.is_some() && state.closing.owns_error;
+        let is_answered = !state.flow.peer_is_final() && !state.flow.is_returning();
+        state.flow.hold_abort(guards_error && is_answered);
         state.queue.release(u32::MAX);
         match error {
             Some(error) if state.closing.owns_error => self.sock.set_error(error),

@@ -432,6 +432,19 @@ fn an_abort_keeps_what_had_arrived_and_is_no_end_of_stream() {
 }
 
 #[test]
+fn a_held_abort_reaches_the_peer_only_once_it_is_let_go() {
+    let (mut a, mut b) = pair();
+    a.write(&[7; 10], false);
+    a.flow.abort();
+    a.flow.hold_abort(true);
+    settle(&mut a, &mut b);
+    assert_eq!((b.reset, a.flow.is_final()), (None, false));
+    a.flow.hold_abort(false);
+    settle(&mut a, &mut b);
+    assert_eq!((b.reset, a.flow.is_final()), (Some(Reset::ByPeer), true));
+}
+
+#[test]
 fn a_lost_transport_cuts_only_a_stream_that_the_peer_had_not_closed() {
     let (mut a, mut b) = pair();
     assert!(End::new().flow.transport_lost());

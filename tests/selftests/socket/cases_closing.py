@@ -24,6 +24,7 @@ from lib.utils import (
     await_unread,
     eventually,
     fill,
+    fill_buffers,
     lasting_at_least,
     listed_sockets,
     set_linger,
@@ -271,6 +272,20 @@ def test_user_timeout_ends_a_send_that_the_peer_never_reads(net):
     client.setsockopt(IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 500)
     with lasting_at_least(0.45):
         assert errno_of(client.sendall, bytes(TOO_MUCH)) == errno.ETIMEDOUT
+
+
+def test_user_timeout_is_the_only_error(net):
+    """On SMC the peer answers the abort with a TCP reset, which races with the time-out's error."""
+    pairs = [net.pair() for _ in range(12)]
+    for client, server in pairs:
+        server.setsockopt(SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        fill_buffers(client)
+    for client, _ in pairs:
+        client.setsockopt(IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 100)
+    for client, _ in pairs:
+        assert ready(client, POLLERR, TIMEOUT)
+    time.sleep(QUIET)
+    assert [take_error(client) for client, _ in pairs] == [errno.ETIMEDOUT] * len(pairs)
 
 
 def test_user_timeout_spares_an_idle_connection(net):
