@@ -34,6 +34,7 @@ pub use module_use::ModuleUse;
 pub use netlink::{diag, genl};
 pub(crate) use sync::lock::new_bh_lock;
 pub use sync::{
+    alarm::{Alarm, Alarmed},
     arc_cell::ArcCell,
     later::drop_later,
     lock::{BhGuard, BhLock},

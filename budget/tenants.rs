@@ -71,11 +71,14 @@ impl Tenant {
 pub struct Account(Option<&'static Ledger>);
 
 impl Account {
+    /// The account for memory that is taken while the cap is far off.
+    pub const NONE: Self = Self(None);
+
     /// Returns the tenant's account, or `None` if the tenant may not take `bytes` more.
     #[inline]
     pub fn admit(bytes: u32, tenant: impl FnOnce() -> Tenant) -> Option<Self> {
         if !is_tight() {
-            return Some(Self(None));
+            return Some(Self::NONE);
         }
         let ledger = tenant().ledger();
         let taken = ledger.bytes.load(Relaxed).saturating_add(bytes as usize);

@@ -30,7 +30,7 @@ mod timers;
 
 pub(super) use self::{
     charging::Payer,
-    chunks::{Chunks, SPENT_MS},
+    chunks::Chunks,
     copy_lock::READER_RETRY_MS,
     send_queue::SendQueue,
     shared_state::Guard,
@@ -49,7 +49,7 @@ use crate::{
     sys::{
         self,
         net::{poll, Sock},
-        Work, WorkItem,
+        Alarm, Alarmed, Work, WorkItem,
     },
     wire::Instant,
 };
@@ -131,6 +131,9 @@ pub struct Connection {
     tcp: Mutex<close::Tcp>,
     #[pin]
     work: Work<Self>,
+    /// This timer wakes a reader that takes its bytes in batches.
+    #[pin]
+    alarm: Alarm<Self>,
 }
 
 impl Connection {
@@ -157,6 +160,7 @@ impl Connection {
             receiving <- CopyLock::new(),
             tcp <- new_mutex!(close::Tcp::default()),
             work <- Work::new(),
+            alarm <- Alarm::new(),
         });
         Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)
     }
@@ -287,5 +291,18 @@ impl WorkItem for Connection {
         this.probe_tcp();
         this.advance_close();
         this.advance_return();
+    }
+}
+
+impl Alarmed for Connection {
+    fn alarm(&self) -> &Alarm<Self> {
+        &self.alarm
+    }
+
+    fn ring(&self) {
+        let is_due = hooks::end_batch(&mut self.state.lock());
+        if is_due {
+            self.sock.wake(poll::IN);
+        }
     }
 }

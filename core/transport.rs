@@ -15,7 +15,6 @@ pub(super) mod smcd;
 pub(super) mod smcr;
 
 pub use info::TransportInfo;
-pub(super) use local::NAP_MICROSECONDS;
 pub(super) use ring::{Pieces, Ring};
 
 use self::{local::Local, smcd::Smcd, smcr::Smcr};
@@ -66,6 +65,15 @@ impl Kind {
         match self {
             Self::Smcr | Self::Smcd => true,
             Self::Local => false,
+        }
+    }
+
+    /// Whether bytes can pass as references to pages, since no ring has to hold them.
+    #[inline]
+    pub(super) fn lends_pages(self) -> bool {
+        match self {
+            Self::Smcr | Self::Smcd => false,
+            Self::Local => true,
         }
     }
 
@@ -321,15 +329,6 @@ impl Transport {
         }
     }
 
-    /// Whether a reader that has found nothing should nap, and not ask to be woken.
-    #[inline]
-    pub fn should_nap(&mut self) -> bool {
-        match self {
-            Self::Smcr(_) | Self::Smcd(_) => false,
-            Self::Local(local) => local.should_nap(),
-        }
-    }
-
     pub fn poller(&self) -> Poller {
         match self {
             Self::Smcr(smcr) => Poller(smcr.poller()),
@@ -360,8 +359,7 @@ impl Transport {
     pub fn deadline(&self) -> Option<Instant> {
         match self {
             Self::Smcr(smcr) => smcr.deadline(),
-            Self::Smcd(_) => None,
-            Self::Local(local) => local.deadline(),
+            Self::Smcd(_) | Self::Local(_) => None,
         }
     }
 

@@ -65,8 +65,6 @@ bool rs_signal_pending(void) { return signal_pending(current); }
 void rs_pagefault_disable(void) { pagefault_disable(); }
 void rs_pagefault_enable(void) { pagefault_enable(); }
 bool rs_exiting(void) { return current->flags & PF_EXITING; }
-bool rs_timers_are_fine(void) { return hrtimer_resolution <= NSEC_PER_USEC; }
-void rs_schedule_hrtimeout(u32 microseconds) { set_current_state(TASK_INTERRUPTIBLE); schedule_hrtimeout(&(ktime_t){ us_to_ktime(microseconds) }, HRTIMER_MODE_REL); }
 bool rs_should_yield(void) { cpu_relax(); return need_resched(); }
 
 /* Tracepoints */

@@ -2,6 +2,7 @@
 
 //! Locks, counters, RCU and deferred work.
 
+pub(super) mod alarm;
 pub(super) mod arc_cell;
 pub(super) mod claim;
 pub(super) mod later;

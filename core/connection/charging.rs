@@ -22,6 +22,12 @@ use kernel::{prelude::*, sync::Arc};
 
 /// How long an emptied chain may keep a page for the next small message.
 const SPARE_MS: u32 = 3000;
+/// How long a stream's empty chunks are kept for its writer.
+const SPENT_MS: u32 = 250;
+/// A chain keeps a spare page only after its writer has needed this many chunks within `BUSY_MS`.
+/// So a connection that is short, or mostly idle, holds no page and sets no timer.
+const BUSY_CHUNKS: u8 = 3;
+const BUSY_MS: u32 = 1000;
 /// About how many writes a reader that batches them takes at once.
 const WRITES_IN_BATCH: u32 = 16;
 
@@ -29,6 +35,11 @@ const WRITES_IN_BATCH: u32 = 16;
 pub struct Charging {
     /// When the connection's chains free their spare pages.
     spare_until: Option<Instant>,
+    /// When the connection's chains free their spent chunks.
+    spent_until: Option<Instant>,
+    /// How many chunks the writer has needed in the period that ends at `period_ends`.
+    recent_chunks: u8,
+    period_ends: Instant,
     /// When a writer that waits for memory asks the budget again.
     retry: Backoff,
     /// Our cgroup may not be paying for every chunk of received bytes.
@@ -37,10 +48,19 @@ pub struct Charging {
 
 impl Charging {
     pub(super) fn deadline(&self) -> Option<Instant> {
-        match (self.spare_until, self.retry.due) {
-            (Some(one), Some(other)) => Some(one.min(other)),
-            (one, other) => one.or(other),
+        let deadlines = [self.spare_until, self.spent_until, self.retry.due];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Counts a new chunk, and returns whether the writer needs them often.
+    #[inline]
+    fn count_chunk(&mut self) -> bool {
+        let now = sys::now();
+        if self.period_ends <= now {
+            (self.period_ends, self.recent_chunks) = (now.after(BUSY_MS), 0);
         }
+        self.recent_chunks = self.recent_chunks.saturating_add(1);
+        self.recent_chunks >= BUSY_CHUNKS
     }
 }
 
@@ -63,7 +83,7 @@ pub enum Payer {
 
 impl State {
     /// The chain that holds received bytes.
-    fn received_chunks(&mut self) -> &mut Chunks {
+    pub(super) fn received_chunks(&mut self) -> &mut Chunks {
         self.transport.received_chunks().unwrap_or(&mut self.spill)
     }
 }
@@ -138,6 +158,16 @@ impl Connection {
         Ok((chunk, len, payer))
     }
 
+    /// Allocates an empty chunk for references. Their pages stay charged to whoever has them, which
+    /// counts as the writer. Sleeps.
+    pub(super) fn new_chunk_for_references(&self) -> Result<Node<Chunk>> {
+        Chunk::new(
+            PageBuffer::for_references()?,
+            self.sock.cgroup(),
+            Account::NONE,
+        )
+    }
+
     /// Appends a filled chunk to the unsent bytes.
     #[inline]
     pub(super) fn add_chunk(
@@ -150,22 +180,42 @@ impl Connection {
         let chunks = hooks::unsent_chunks(state, other);
         let before = chunks.len();
         chunks.push(chunk);
-        chunks.keep_spare();
         hooks::chunk_added(self, state, other, before, payer);
+        if state.charging.count_chunk() {
+            hooks::unsent_chunks(state, other).keep_spare();
+            match state.transport.reader() {
+                Some(reader) => reader.time_spare_page(other),
+                None => self.time_spare_page(state),
+            }
+        }
     }
 
     /// Sets the time at which the connection's chains free their spare pages.
     #[inline]
-    pub(in crate::core) fn time_spare_page(self: &Arc<Self>, state: &mut State) {
+    fn time_spare_page(self: &Arc<Self>, state: &mut State) {
         if state.charging.spare_until.is_none() && state.transport.is_attached() {
             let until = sys::now().after(SPARE_MS);
             self.queue_at(*state.charging.spare_until.insert(until));
         }
     }
 
-    /// Frees the spare pages, and lets a waiting writer ask the budget again, as far as either is
+    /// Sets the time at which the connection's chains free their spent chunks.
+    #[inline]
+    pub(in crate::core) fn time_spent_chunks(self: &Arc<Self>, state: &mut State) {
+        if state.charging.spent_until.is_none() && state.transport.is_attached() {
+            let until = sys::now().after(SPENT_MS);
+            self.queue_at(*state.charging.spent_until.insert(until));
+        }
+    }
+
+    /// Frees the empty chunks, and lets a waiting writer ask the budget again, as far as either is
     /// due.
     pub(super) fn expire_memory_timers(self: &Arc<Self>, state: &mut State, now: Instant) {
+        let spent_until = &mut state.charging.spent_until;
+        if spent_until.take_if(|until| *until <= now).is_some() {
+            drop(state.queue.chunks.take_spent());
+            drop(state.received_chunks().take_spent());
+        }
         let spare_until = &mut state.charging.spare_until;
         if spare_until.take_if(|until| *until <= now).is_some() {
             state.queue.chunks.give_up_spare();

@@ -5,6 +5,8 @@
 //! Two exceptions save allocations. For small messages, an emptied chain can keep its last chunk as
 //! a spare, if that is a single page. For streams, a chain can keep its spent chunks for
 //! reuse. The chain's owner decides how long either stays.
+//!
+//! A chunk may hold references to a sender's pages, in place of copies. It is never reused.
 
 use crate::{
     budget::{Account, Reservation},
@@ -18,8 +20,6 @@ pub const LARGE_CHUNK: u32 = if PAGE_SIZE > 32 << 10 {
 } else {
     32 << 10
 };
-/// How long a stream's empty chunks are kept for its writer.
-pub const SPENT_MS: u32 = 250;
 
 /// One link of the chain.
 pub struct Chunk {
@@ -60,6 +60,8 @@ pub struct Chunks {
     tail_is_lent: bool,
     /// An emptied chain keeps its last chunk, if that is a single page.
     keeps_spare: bool,
+    /// A pipe may refer to the chunks, so each has to be checked before it is filled again.
+    is_spliced: bool,
 }
 
 impl Chunks {
@@ -90,7 +92,11 @@ impl Chunks {
             _ => tail.buffer.room() != 0,
         };
         if !self.chain.last_mut().is_some_and(suits) {
-            let chunk = self.spent.pop()?;
+            let mut chunk = self.spent.pop()?;
+            if self.is_spliced && chunk.get_mut().buffer.is_referenced() {
+                self.spent.push(chunk);
+                return None;
+            }
             self.push(chunk);
         }
         let tail = self.chain.last_mut()?;
@@ -133,7 +139,8 @@ impl Chunks {
         for (index, chunk) in self.chain.iter().enumerate() {
             if chunk.payer != payer {
                 let before = before.saturating_sub(self.released);
-                return Some((index, before, chunk.buffer.capacity()));
+                let size = chunk.buffer.capacity().max(chunk.buffer.len());
+                return Some((index, before, size));
             }
             before = invariant::add(before, chunk.buffer.len());
         }
@@ -201,8 +208,14 @@ impl Chunks {
             self.released = self.released.wrapping_sub(head.buffer.len());
             head.buffer.clear();
             match head.buffer.capacity() {
-                len if is_last && len as usize == PAGE_SIZE && self.keeps_spare => return,
-                _ if keeps => {
+                len if is_last
+                    && len as usize == PAGE_SIZE
+                    && self.keeps_spare
+                    && !self.is_spliced =>
+                {
+                    return
+                }
+                1.. if keeps => {
                     if let Some(chunk) = self.chain.pop() {
                         self.spent.push(chunk);
                     }
@@ -231,6 +244,17 @@ impl Chunks {
     /// Lets an emptied chain keep a spare page, until `give_up_spare`.
     pub fn keep_spare(&mut self) {
         self.keeps_spare = true;
+    }
+
+    /// Whether the chain is in steady use, so that its empty chunks are worth keeping.
+    #[inline]
+    pub fn keeps_spare(&self) -> bool {
+        self.keeps_spare
+    }
+
+    /// Notes that a pipe is about to get references to the chunks.
+    pub fn note_splice(&mut self) {
+        self.is_spliced = true;
     }
 
     /// Frees the spare page, and keeps none from now on.

@@ -21,7 +21,7 @@ use crate::{
         self,
         errno::ECONNABORTED,
         net::{poll, CloseMode},
-        ModuleUse, WorkItem,
+        Alarmed, ModuleUse, WorkItem,
     },
 };
 use kernel::{prelude::*, sync::Arc};
@@ -183,6 +183,7 @@ impl Connection {
             return;
         };
         self.cancel_timer();
+        self.cancel_alarm();
         let mut state = self.state.lock();
         state.transport.clear();
         state.closing.module = None;

@@ -8,7 +8,7 @@ use crate::{
     clc::Reason,
     core::{
         stats::BufferPressure,
-        transport::{hooks, Pieces, NAP_MICROSECONDS},
+        transport::{hooks, Pieces},
     },
     sys::{
         errno::{ECONNABORTED, ENOTCONN},
@@ -167,17 +167,11 @@ impl Connection {
                 return Ok(());
             }
         }
-        let mut naps = false;
         socket.sleep_unless(timeout, || {
             let state = &mut *self.state.lock();
-            naps = !has_more(state) && state.transport.should_nap();
-            state.reader_sleeps |= !naps;
-            naps || has_more(state)
-        })?;
-        if naps {
-            timeout.nap(NAP_MICROSECONDS)?;
-        }
-        Ok(())
+            state.reader_sleeps = true;
+            has_more(state)
+        })
     }
 
     /// The general path, which copies outside the spinlock.
@@ -291,15 +285,17 @@ impl Connection {
                 Next::Return => return Ok(true),
                 Next::Wait => return Ok(false),
             };
-            match source {
-                Source::Pages(pages, pieces) => message.copy_from(&pages, pieces)?,
-                Source::Byte(byte) => message.put_byte(byte)?,
-                Source::Nowhere => {}
-            }
-            call.copied = call.copied.wrapping_add(len);
-            call.left = call.left.wrapping_sub(len);
-            let has_more = self.finish_copy(message, len);
-            if call.left == 0 || (!has_more && call.copied >= call.target) {
+            let taken = match source {
+                Source::Pages(pages, pieces) => {
+                    message.put(&pages, pieces, self.kind.lends_pages())?
+                }
+                Source::Byte(byte) => message.put_byte(byte).map(|()| len)?,
+                Source::Nowhere => len,
+            };
+            call.copied = call.copied.wrapping_add(taken);
+            call.left = call.left.wrapping_sub(taken);
+            let has_more = self.finish_copy(message, taken);
+            if call.left == 0 || taken < len || (!has_more && call.copied >= call.target) {
                 return Ok(true);
             }
         }
@@ -345,6 +341,9 @@ impl Connection {
             call.ahead = ahead.saturating_add(len);
         } else if reading.skipped != 0 {
             state.flow.inbound.skip_urgent();
+        }
+        if message.is_splice() {
+            state.received_chunks().note_splice();
         }
         Ok(Next::Copy { source, len })
     }

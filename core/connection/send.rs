@@ -3,8 +3,12 @@
 //! `sendmsg`. A program's bytes go straight into the peer's ring if that is mapped and has room,
 //! and otherwise into the send queue.
 
-use super::{charging::ChunkPermit, cork::CORK_MS, Connection, Effects, State, MOVED, SHORT_WRITE};
+use super::{
+    charging::ChunkPermit, chunks::Chunk, cork::CORK_MS, Connection, Effects, Payer, State, MOVED,
+    SHORT_WRITE,
+};
 use crate::{
+    budget,
     core::{
         stats::BufferPressure,
         transport::{hooks, smcd::ring_has_room, Pieces},
@@ -12,7 +16,7 @@ use crate::{
     sys::{
         self,
         net::{Outgoing, Socket, Timeout},
-        PageBuffer, Pages, WorkItem,
+        Node, PageBuffer, Pages, WorkItem,
     },
 };
 use kernel::{prelude::*, sync::Arc};
@@ -35,6 +39,10 @@ enum Destination {
     },
     NewChunk {
         permit: ChunkPermit,
+        len: u32,
+    },
+    /// A new chunk, which takes references to the message's pages.
+    References {
         len: u32,
     },
     /// The peer will probably make room in a moment, and waiting for that saves a copy.
@@ -203,8 +211,9 @@ impl Connection {
         pressure: &mut BufferPressure,
     ) -> Result<bool> {
         let mut grace = Timeout::brief();
+        let mut may_lend = self.kind.lends_pages() && message.lends_pages();
         loop {
-            match self.reserve(message, !timeout.is_spent(), pressure)? {
+            match self.reserve(message, !timeout.is_spent(), may_lend, pressure)? {
                 None => return Ok(true),
                 Some(Destination::QueueIsFull) => return Ok(false),
                 Some(Destination::RingIsFull) => {
@@ -219,6 +228,9 @@ impl Connection {
                 }
                 Some(Destination::NewChunk { permit, len }) => {
                     self.copy_to_new_chunk(message, &permit, len)?
+                }
+                Some(Destination::References { len }) => {
+                    may_lend = self.lend_pages(message, len)?
                 }
             }
             if message.left() == 0 {
@@ -295,6 +307,29 @@ impl Connection {
     ) -> Result {
         let (mut chunk, len, payer) = self.new_chunk(permit, len)?;
         message.append_to(&mut chunk.get_mut().buffer, len)?;
+        self.commit_chunk(message, chunk, len, payer)
+    }
+
+    /// Sends up to `len` bytes as references. Returns false if the next page allows none.
+    #[inline(never)]
+    fn lend_pages(self: &Arc<Self>, message: &mut Outgoing<'_>, len: u32) -> Result<bool> {
+        let mut chunk = self.new_chunk_for_references()?;
+        match message.lend_to(&mut chunk.get_mut().buffer, 1, len) {
+            0 => Ok(false),
+            len => self
+                .commit_chunk(message, chunk, len, Payer::Writer)
+                .map(|()| true),
+        }
+    }
+
+    #[inline(always)]
+    fn commit_chunk(
+        self: &Arc<Self>,
+        message: &mut Outgoing<'_>,
+        chunk: Node<Chunk>,
+        len: u32,
+        payer: Payer,
+    ) -> Result {
         self.update_both(|state, other, effects| {
             if self.check_open(state).is_ok() {
                 self.add_chunk(state, other, chunk, payer);
@@ -310,6 +345,7 @@ impl Connection {
         self: &Arc<Self>,
         message: &Outgoing<'_>,
         is_blocking: bool,
+        may_lend: bool,
         pressure: &mut BufferPressure,
     ) -> Result<Option<Destination>> {
         let left = message.left();
@@ -339,7 +375,7 @@ impl Connection {
                 return Ok(Some(Destination::RingIsFull));
             }
         }
-        let destination = self.reserve_in_queue(state, other, left);
+        let destination = self.reserve_in_queue(state, other, left, may_lend);
         pressure.full |= destination.is_none();
         Ok(Some(destination.unwrap_or(Destination::QueueIsFull)))
     }
@@ -352,12 +388,18 @@ impl Connection {
         state: &mut State,
         other: &mut State,
         left: u32,
+        may_lend: bool,
     ) -> Option<Destination> {
         let len = left.min(self.queue_room(state));
         if len == 0 {
             return None;
         }
-        if let Some(buffer) = hooks::unsent_chunks(state, other).lend_tail(len) {
+        let chunks = hooks::unsent_chunks(state, other);
+        // Bytes that fit the last chunk are copied, or headers between files would each hold a chunk.
+        if may_lend && chunks.tail_room() < len && !budget::is_tight() {
+            return Some(Destination::References { len });
+        }
+        if let Some(buffer) = chunks.lend_tail(len) {
             let len = len.min(buffer.room());
             return Some(Destination::Tail { buffer, len });
         }

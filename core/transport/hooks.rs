@@ -50,7 +50,7 @@ pub fn after_transmit(state: &mut State, effects: &mut Effects) {
 
 /// Releases the connection's lock at the end of a change.
 #[inline(always)]
-pub fn unlock(connection: &Connection, guard: Guard<'_>, effects: &mut Effects) {
+pub fn unlock(connection: &Arc<Connection>, guard: Guard<'_>, effects: &mut Effects) {
     match &guard.transport {
         Transport::Local(local) if local.has_message() => {
             local::deliver(connection, guard, effects)
@@ -92,14 +92,14 @@ pub fn reader_batches(other: &State) -> bool {
 /// A chunk has been added to the unsent bytes, after `before` others.
 #[inline]
 pub fn chunk_added(
-    connection: &Arc<Connection>,
+    connection: &Connection,
     state: &mut State,
     other: &mut State,
     before: u32,
     payer: Payer,
 ) {
     match state.transport {
-        Transport::Smcr(_) | Transport::Smcd(_) => connection.time_spare_page(state),
+        Transport::Smcr(_) | Transport::Smcd(_) => {}
         Transport::Local(_) => local::chunk_added(connection, state, other, before, payer),
     }
 }
@@ -165,12 +165,19 @@ pub fn apply_buffer_sizes(connection: &Connection, state: &mut State) {
     }
 }
 
+/// The connection's precise timer has fired. Returns whether its reader has to be woken.
+pub fn end_batch(state: &mut State) -> bool {
+    match &mut state.transport {
+        Transport::Smcr(_) | Transport::Smcd(_) => false,
+        Transport::Local(local) => local.end_batch(),
+    }
+}
+
 /// Acts on the transport's deadline, if it has passed.
 pub fn expire(connection: &Connection, state: &mut State, effects: &mut Effects, now: Instant) {
-    match &mut state.transport {
-        Transport::Smcr(_) => smcr::expire(connection, state, effects, now),
-        Transport::Smcd(_) => {}
-        Transport::Local(local) => local.free_spent_chunks(now),
+    match state.transport {
+        Transport::Smcr(_) => smcr::check_failover(connection, state, effects, now),
+        Transport::Smcd(_) | Transport::Local(_) => {}
     }
 }
 

@@ -10,25 +10,20 @@ mod batching;
 mod memory;
 mod pairing;
 
-pub use batching::NAP_MICROSECONDS;
 pub(super) use memory::{admit_all, after_read, chunk_added, widen_window};
 pub use pairing::{join, new_connection, peer_window, reject, set_options};
 
-use self::batching::Batching;
+use self::batching::{Batching, Wake, BATCH_BYTES, BATCH_MICROSECONDS};
 use super::{Pieces, Sent, Transport, TransportInfo};
 use crate::{
-    cdc::{Flow, Message, Span},
+    cdc::{Flow, Inbound, Message, Span},
     core::connection::{Chunks, Connection, Effects, Guard, State},
     sys::{
-        net::{poll, Outgoing},
-        Pages,
+        net::{poll, Outgoing, Sock},
+        Alarmed, Pages,
     },
-    wire::Instant,
 };
 use kernel::sync::{rcu, Arc};
-
-/// A write of this many bytes is worth a wake-up of its own.
-const BATCHED_WRITE: u64 = 16 << 10;
 
 #[derive(Default)]
 pub struct Local {
@@ -43,8 +38,6 @@ pub struct Local {
     chunks: Chunks,
     /// The number of bytes in the stream before those in `chunks`.
     freed: u64,
-    /// When `chunks` frees the empty chunks that it keeps for the writer.
-    spent_until: Option<Instant>,
     /// The budget has refused the peer's writer, which goes on once our program has read.
     blocks_peer: bool,
     /// The wider window that our reader has been given because it stalled.
@@ -126,10 +119,9 @@ impl Local {
         self.batching.note_reply();
     }
 
-    #[inline]
-    pub(super) fn should_nap(&mut self) -> bool {
-        let allows_delay = |peer: &Arc<Connection>| !peer.sock.has_no_delay();
-        self.batching.should_nap() && self.peer.as_ref().is_some_and(allows_delay)
+    /// Returns whether a wake-up has been waiting for the timer.
+    pub(super) fn end_batch(&mut self) -> bool {
+        self.batching.end()
     }
 
     /// Whether the peer writes a stream that our reader takes in batches.
@@ -157,7 +149,7 @@ fn take_message(state: &mut State) -> Option<Message> {
 
 /// Passes messages back and forth until neither end has one, and releases the lock.
 #[inline(never)]
-pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &mut Effects) {
+pub(super) fn deliver(connection: &Arc<Connection>, mut guard: Guard<'_>, effects: &mut Effects) {
     let (state, other) = guard.both();
     let mut next = take_message(state);
     let Some(peer) = state.transport.reader().cloned() else {
@@ -171,6 +163,15 @@ pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &m
         }
         next = take_message(state);
     }
+    if peer_effects.events == poll::IN && other.flow.is_plain() {
+        let may_wait = may_wait(&connection.sock, &other.flow.inbound) && peer.sock.is_awaited();
+        let batching = Local::of(&mut other.transport).filter(|it| it.is_attached());
+        if batching.is_some_and(|it| {
+            it.batching.join(may_wait) || delay_wake(&peer, &mut it.batching, may_wait)
+        }) {
+            peer_effects.events = 0;
+        }
+    }
     // The reference would keep the sock of an end that needs no more messages.
     if state.flow.needs_no_message() {
         forget_peer(other);
@@ -180,6 +181,26 @@ pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &m
     }
     drop(guard);
     peer.run_effects(peer_effects);
+}
+
+/// Whether the wake-up for what `writer` has added to `inbound` may wait for more writes.
+#[inline(always)]
+fn may_wait(writer: &Sock, inbound: &Inbound) -> bool {
+    inbound.unread() < BATCH_BYTES.min(inbound.size() / 2) && !writer.has_no_delay()
+}
+
+/// Leaves the wake-up for a write that has joined no batch to the timer, if that is worth it.
+/// Returns whether it has.
+#[inline(always)]
+fn delay_wake(reader: &Arc<Connection>, batching: &mut Batching, may_wait: bool) -> bool {
+    match batching.plan(may_wait) {
+        Wake::Now => false,
+        Wake::EndBatch => {
+            reader.cancel_alarm();
+            false
+        }
+        Wake::BeginBatch => reader.set_alarm(BATCH_MICROSECONDS) || !batching.end(),
+    }
 }
 
 #[inline]
@@ -202,9 +223,6 @@ fn receive(
     connection.apply(state, effects, message);
     let arrived = state.flow.inbound.received().wrapping_sub(before);
     if arrived != 0 {
-        if let Some(local) = Local::of(&mut state.transport).filter(|_| arrived < BATCHED_WRITE) {
-            local.batching.note_write();
-        }
         // The window is fitted on each arrival, since nothing reports a change of `SO_RCVBUF`.
         let was_full = state.flow.inbound.is_full();
         memory::fit_window(connection, state, sender);
@@ -238,11 +256,16 @@ pub(super) fn try_send(connection: &Connection, message: &mut Outgoing<'_>, len:
     }
     state.flow.hand_over(&mut other.flow, len);
     ours.batching.note_reply();
-    theirs.batching.note_write();
+    let may_wait = may_wait(&connection.sock, &other.flow.inbound);
+    if theirs.batching.join(may_wait) {
+        return true;
+    }
     let wakes_reader = core::mem::take(&mut other.reader_sleeps)
         || other.flow.inbound.reaches_low_water(peer.sock.low_water());
     let rcu = rcu::read_lock();
     let waiters = wakes_reader.then(|| peer.sock.waiters(&rcu)).flatten();
+    let may_wait = may_wait && theirs.stage != Stage::Detached;
+    let waiters = waiters.filter(|_| !delay_wake(peer, &mut theirs.batching, may_wait));
     drop(guard);
     if let Some(waiters) = waiters {
         waiters.wake(poll::IN);

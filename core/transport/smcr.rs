@@ -7,6 +7,7 @@ mod events;
 mod resize;
 mod tx;
 
+pub(super) use events::check_failover;
 pub(super) use resize::{limit_ring, resize_ring};
 pub use tx::Tx;
 
@@ -15,7 +16,7 @@ use crate::{
     budget,
     cdc::{Flow, Receiver, Span},
     clc::Options,
-    core::connection::{Connection, Effects, SendQueue, State, SPENT_MS},
+    core::connection::{Connection, Effects, SendQueue, State},
     ib::{Channel, Group},
     llc::LinkId,
     sys::{self, net::Sock},
@@ -34,8 +35,6 @@ pub struct Smcr {
     validation_due: Option<Instant>,
     /// When the ring's size is next reviewed.
     review_due: Option<Instant>,
-    /// When the send queue's empty chunks are freed.
-    spent_until: Option<Instant>,
     sizing: RingSizing,
 }
 
@@ -107,7 +106,6 @@ pub fn new_connection(
             in_flight: 0,
             validation_due: None,
             review_due: None,
-            spent_until: None,
             sizing,
         });
     })
@@ -142,27 +140,9 @@ pub(super) fn open(
 #[inline]
 fn release_delivered(connection: &Arc<Connection>, state: &mut State, len: u32) {
     connection.release_queued_and_keep(state, len, !budget::is_tight());
-    if let Transport::Smcr(smcr) = &mut state.transport {
-        if smcr.spent_until.is_none() && state.queue.chunks.has_spent() {
-            smcr.spent_until = Some(sys::now().after(SPENT_MS));
-            connection.set_timer(state);
-        }
+    if state.queue.chunks.has_spent() {
+        connection.time_spent_chunks(state);
     }
-}
-
-/// Acts on the deadlines that have passed.
-pub(super) fn expire(
-    connection: &Connection,
-    state: &mut State,
-    effects: &mut Effects,
-    now: Instant,
-) {
-    if let Transport::Smcr(smcr) = &mut state.transport {
-        if smcr.spent_until.take_if(|until| *until <= now).is_some() {
-            drop(state.queue.chunks.take_spent());
-        }
-    }
-    events::check_failover(connection, state, effects, now);
 }
 
 impl Smcr {
@@ -211,10 +191,7 @@ impl Smcr {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        [self.validation_due, self.spent_until]
-            .into_iter()
-            .flatten()
-            .min()
+        self.validation_due
     }
 
     pub(super) fn info(&self) -> Option<TransportInfo> {

@@ -128,5 +128,6 @@ void *rs_vzalloc(size_t len) { return __vmalloc(len, GFP_KERNEL_ACCOUNT | __GFP_
 void *rs_vmalloc_page_address(void *p) { return page_address(vmalloc_to_page(p)); }
 /* With bottom halves off, vfree leaves the work to a worker. */
 void rs_vfree_deferred(void *p) { local_bh_disable(); vfree(p); local_bh_enable(); }
+int rs_folio_ref_count(void *p) { return folio_ref_count(virt_to_folio(p)); }
 void rs_folio_get(void *p) { folio_get(virt_to_folio(p)); }
 void rs_folio_put(void *p) { folio_put(virt_to_folio(p)); }

@@ -9,7 +9,11 @@ mod buffer;
 
 pub use buffer::PageBuffer;
 
-use crate::sys::{errno::EOPNOTSUPP, memory, mm::scattered::Scattered, raw};
+use super::{
+    fragments::{Fragment, Fragments},
+    scattered::Scattered,
+};
+use crate::sys::{errno::EOPNOTSUPP, memory, raw};
 use core::{
     ptr::NonNull,
     sync::atomic::{compiler_fence, Ordering},
@@ -24,12 +28,13 @@ use kernel::{
     },
 };
 
-/// A counted reference to contiguous pages. Every access is checked against their length.
+/// A counted reference to some bytes in pages. Every access is checked against their length.
 ///
 /// # Invariants
 ///
 /// `base` starts at least `capacity` bytes, which `source` keeps alive. The first `len` of them
-/// have been initialised.
+/// have been initialised. If the source is a list of fragments, `capacity` is zero instead, and
+/// the list has at least `len` bytes.
 pub struct Pages {
     base: NonNull<u8>,
     len: u32,
@@ -46,6 +51,8 @@ enum Source {
     Foreign,
     /// Memory from `vmalloc`.
     Scattered { _memory: Arc<Scattered> },
+    /// Parts of other people's folios, which are only read. They have no common address.
+    Fragments(Arc<Fragments>),
 }
 
 // SAFETY: The memory belongs to no thread, and its counts are atomic.
@@ -76,13 +83,13 @@ impl Pages {
 
     /// Whether a device can be given any range of it in one piece.
     pub(in crate::sys) fn is_contiguous(&self) -> bool {
-        !matches!(self.source, Source::Scattered { .. })
+        matches!(self.source, Source::Own | Source::Foreign)
     }
 
     /// Whether the two refer to the same memory.
     #[inline]
     pub(in crate::sys) fn is_same(&self, other: &Self) -> bool {
-        self.base == other.base
+        self.base == other.base && self.capacity != 0
     }
 
     /// Whether these are pages of our own, which dropping this handle would free.
@@ -159,13 +166,77 @@ impl Pages {
         self.len
     }
 
-    /// Returns the address of `len` bytes at `offset`, if they lie inside.
+    /// Returns the address of `len` bytes at `offset`, if they lie inside and have one.
     #[inline]
     pub(in crate::sys) fn at(&self, offset: u32, len: u32) -> Result<*mut u8> {
         match offset.checked_add(len) {
-            Some(end) if end <= self.len => Ok(self.base.as_ptr().wrapping_add(offset as usize)),
+            Some(end) if end <= self.len.min(self.capacity) => {
+                Ok(self.base.as_ptr().wrapping_add(offset as usize))
+            }
             _ => Err(ERANGE),
         }
+    }
+
+    /// Whether references can be taken on the folios that [`Self::for_each_part`] names.
+    pub(in crate::sys) fn is_in_folios(&self) -> bool {
+        !matches!(self.source, Source::Scattered { .. })
+    }
+
+    /// Passes each contiguous part of the `len` bytes at `offset` to `read`, until that fails. The
+    /// parts are initialised, and live as long as `self`.
+    #[inline(always)]
+    pub(in crate::sys) fn for_each_part(
+        &self,
+        offset: u32,
+        len: u32,
+        mut read: impl FnMut(Fragment) -> Result,
+    ) -> Result {
+        match self.at(offset, len) {
+            Ok(start) => read(Fragment { start, len }),
+            Err(_) => self.for_each_fragment(offset, len, &mut read),
+        }
+    }
+
+    /// Returns the first of the parts that [`Self::for_each_part`] names.
+    pub(in crate::sys) fn first_part(&self, offset: u32, len: u32) -> Result<Fragment> {
+        let mut first = None;
+        self.for_each_part(offset, len, |part| {
+            first.get_or_insert(part);
+            Ok(())
+        })?;
+        first.ok_or(ERANGE)
+    }
+
+    #[inline(never)]
+    fn for_each_fragment(
+        &self,
+        offset: u32,
+        len: u32,
+        read: &mut impl FnMut(Fragment) -> Result,
+    ) -> Result {
+        let is_inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
+        match &self.source {
+            // SAFETY: By the invariant the list had `self.len` bytes when this handle was made.
+            Source::Fragments(list) if is_inside => {
+                unsafe { list.range(offset, len) }.try_for_each(read)
+            }
+            _ => Err(ERANGE),
+        }
+    }
+
+    /// Copies the `len` bytes at `offset` to `to`.
+    ///
+    /// # Safety
+    ///
+    /// `to` is writable for `len` bytes.
+    #[inline(always)]
+    unsafe fn copy_out(&self, offset: u32, len: u32, mut to: *mut u8) -> Result {
+        self.for_each_part(offset, len, |part| {
+            // SAFETY: The parts add up to `len` bytes, and `memmove` allows the two to overlap.
+            unsafe { bindings::memmove(to.cast(), part.start.cast(), part.len as usize) };
+            to = to.wrapping_add(part.len as usize);
+            Ok(())
+        })
     }
 
     #[inline]
@@ -176,10 +247,9 @@ impl Pages {
 
     #[inline]
     pub fn read_into(&self, offset: u32, bytes: &mut [u8]) -> Result {
-        let from = self.at(offset, u32::try_from(bytes.len())?)?;
-        // SAFETY: `at` checked the range, and no slice lies in these pages, so nothing overlaps.
-        unsafe { bindings::memcpy(bytes.as_mut_ptr().cast(), from.cast(), bytes.len()) };
-        // The compiler knows `memcpy`. It must not read the pages again in place of the copy, since
+        // SAFETY: The slice is writable for its length.
+        unsafe { self.copy_out(offset, u32::try_from(bytes.len())?, bytes.as_mut_ptr()) }?;
+        // The compiler knows `memmove`. It must not read the pages again in place of the copy, since
         // a peer could change a value that has been checked.
         compiler_fence(Ordering::SeqCst);
         Ok(())
@@ -193,17 +263,17 @@ impl Pages {
     }
 
     pub fn copy_from(&self, offset: u32, source: &Pages, source_offset: u32, len: u32) -> Result {
-        let to = self.at(offset, len)?;
-        let from = source.at(source_offset, len)?;
-        // SAFETY: `at` checked both ranges, and `memmove` allows them to overlap.
-        unsafe { bindings::memmove(to.cast(), from.cast(), len as usize) };
-        Ok(())
+        // SAFETY: `at` has checked the range.
+        unsafe { source.copy_out(source_offset, len, self.at(offset, len)?) }
     }
 
     /// Zeroes up to `len` bytes from the start.
     pub fn clear(&self, len: u32) {
-        // SAFETY: The length is cut to that of the pages.
-        unsafe { bindings::memset(self.base.as_ptr().cast(), 0, len.min(self.len) as usize) };
+        let len = len.min(self.len);
+        if let Ok(start) = self.at(0, len) {
+            // SAFETY: `at` has checked the range.
+            unsafe { bindings::memset(start.cast(), 0, len as usize) };
+        }
     }
 
     #[inline]
@@ -236,7 +306,7 @@ impl Clone for Pages {
             Source::Own => unsafe { raw::rs_folio_add_handle(base) },
             // SAFETY: This handle's reference keeps the folio alive.
             Source::Foreign => unsafe { raw::rs_folio_get(base) },
-            Source::Scattered { .. } => {}
+            Source::Scattered { .. } | Source::Fragments(_) => {}
         }
         Self {
             base: self.base,
@@ -261,7 +331,7 @@ impl Drop for Pages {
             }
             // SAFETY: This handle holds a reference of its own.
             Source::Foreign => unsafe { raw::rs_folio_put(base) },
-            Source::Scattered { .. } => {}
+            Source::Scattered { .. } | Source::Fragments(_) => {}
         }
     }
 }

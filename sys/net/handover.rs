@@ -80,8 +80,10 @@ impl Unread {
 
     /// Adds `len` bytes at `offset` of `pages`.
     pub fn add(&mut self, pages: &Pages, offset: u32, len: u32) -> Result {
-        // SAFETY: `at` has checked that the pages have these bytes.
-        unsafe { self.add_raw(pages.at(offset, len)?, len) }
+        // SAFETY: Each part is readable.
+        pages.for_each_part(offset, len, |part| unsafe {
+            self.add_raw(part.start, part.len)
+        })
     }
 
     pub fn add_byte(&mut self, byte: u8) -> Result {
@@ -158,8 +160,9 @@ impl Sock {
         urgent: bool,
     ) -> Result<u32> {
         let flags = if urgent { raw::MSG_OOB } else { 0 };
-        // SAFETY: `at` has checked that the pages have these bytes.
-        unsafe { self.force_send_raw(pages.at(offset, len)?, len, flags) }
+        let part = pages.first_part(offset, len)?;
+        // SAFETY: The part is readable.
+        unsafe { self.force_send_raw(part.start, part.len, flags) }
     }
 
     /// Fails with `EPIPE` if TCP can send no more, and with `EAGAIN` if memory is short.

@@ -2,7 +2,9 @@
 
 //! The buffers and flags of one send or receive call.
 
-use super::Sock;
+mod lending;
+
+use super::{splice::Pipe, Sock};
 use crate::sys::{errno::ENOBUFS, raw, Pages};
 use core::{
     marker::PhantomData,
@@ -48,34 +50,29 @@ impl Buffers<'_> {
         }
     }
 
-    /// Copies all of the `(offset, len)` pieces, or leaves the buffers as if it had copied none.
+    /// Ends a copy of the `(offset, len)` pieces that has moved `done` bytes. Unless that is all of
+    /// them, it leaves the buffers as if it had copied none.
     #[inline(always)]
-    fn copy(
-        &mut self,
-        pages: &Pages,
-        pieces: [(u32, u32); 2],
-        copy: impl Fn(*mut c_void, usize, *mut raw::iov_iter) -> usize,
-    ) -> Result {
-        let copy_piece = |(offset, len)| {
-            pages
-                .at(offset, len)
-                .map_or(0, |at| copy(at.cast(), len as usize, self.iter))
-        };
-        let [first, second] = pieces;
-        let mut done = copy_piece(first);
-        if second.1 != 0 && done == first.1 as usize {
-            done = done.wrapping_add(copy_piece(second));
-        }
+    fn finish_copy(&mut self, [first, second]: [(u32, u32); 2], done: usize) -> Result {
         if done != (first.1 as usize).wrapping_add(second.1 as usize) {
             // SAFETY: The iterator has just advanced by `done`.
             unsafe { raw::iov_iter_revert(self.iter, done) };
             return Err(EFAULT);
         }
-
         self.last_copy = done;
         self.left = self.left.saturating_sub(done as u32);
         Ok(())
     }
+}
+
+/// Runs `copy` on each `(offset, len)` piece until one falls short, and adds up what it has copied.
+#[inline(always)]
+fn copy_pieces([first, second]: [(u32, u32); 2], copy: impl Fn(u32, u32) -> usize) -> usize {
+    let done = copy(first.0, first.1);
+    if second.1 == 0 || done != first.1 as usize {
+        return done;
+    }
+    done.wrapping_add(copy(second.0, second.1))
 }
 
 /// Runs a copy that may be under a spinlock, so that it fails where it would wait for a page.
@@ -128,10 +125,17 @@ impl Outgoing<'_> {
     /// sleep on a page fault.
     #[inline(always)]
     pub fn copy_to(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> Result {
-        // SAFETY: `copy` passes a checked range of the pages, and the message's iterator.
-        self.0.copy(pages, pieces, |to, len, iter| unsafe {
-            raw::_copy_from_iter(to, len, iter)
-        })
+        let done = copy_pieces(
+            pieces,
+            #[inline(always)]
+            |offset, len| {
+                pages.at(offset, len).map_or(0, |to| {
+                    // SAFETY: `at` has checked the range, and the iterator is the message's.
+                    unsafe { raw::_copy_from_iter(to.cast(), len as usize, self.0.iter) }
+                })
+            },
+        );
+        self.0.finish_copy(pieces, done)
     }
 
     /// Does what `copy_to` does, but fails instead of sleeping. Returns whether it copied.
@@ -209,33 +213,43 @@ impl Outgoing<'_> {
     }
 }
 
-/// The buffers and flags of a receive call. The second field says whether it is for a splice, and
-/// the third how many bytes it had received when it was left to TCP.
-pub struct Incoming<'a>(Buffers<'a>, bool, u32);
+/// The buffers and flags of a receive call. The second field has the pipe of a splice, and the
+/// third says how many bytes the call had received when it was left to TCP.
+pub struct Incoming<'a>(Buffers<'a>, Option<Pipe<'a>>, u32);
 
-impl Incoming<'_> {
+impl<'a> Incoming<'a> {
     /// # Safety
     ///
     /// `header` is that of a receive call, which lasts for the lifetime.
+    #[inline]
     pub(super) unsafe fn new(header: *mut raw::msghdr, flags: c_int) -> Self {
         // SAFETY: The header belongs to the call, so nothing else uses it.
-        Self(unsafe { Buffers::new(header, flags as u32) }, false, 0)
+        Self(unsafe { Buffers::new(header, flags as u32) }, None, 0)
     }
 
+    /// Makes the message for a splice of up to `len` bytes into `pipe`.
+    ///
     /// # Safety
     ///
-    /// `header` describes writable kernel memory, and both last for the lifetime.
-    pub(super) unsafe fn for_splice(header: *mut raw::msghdr, blocking: bool) -> Self {
+    /// `header` is all zeroes, and so has an empty iterator.
+    pub(super) unsafe fn for_splice(
+        header: &'a mut raw::msghdr,
+        pipe: Pipe<'a>,
+        len: u32,
+        blocking: bool,
+    ) -> Self {
         let flags = if blocking { 0 } else { raw::MSG_DONTWAIT };
-        // SAFETY: The header lasts for the lifetime, and was made for this message alone.
-        Self(unsafe { Buffers::new(header, flags) }, true, 0)
+        // SAFETY: The header is valid, and is borrowed for the lifetime.
+        let mut buffers = unsafe { Buffers::new(header, flags) };
+        buffers.left = len;
+        Self(buffers, Some(pipe), 0)
     }
 
     /// Returns whether the call is a splice. TCP's splice has no low-water mark or peek offset, and
     /// never passes the urgent mark.
     #[inline]
     pub fn is_splice(&self) -> bool {
-        self.1
+        self.1.is_some()
     }
 
     flags!(
@@ -247,17 +261,51 @@ impl Incoming<'_> {
         error_queue = MSG_ERRQUEUE
     );
 
-    /// Appends the two `(offset, len)` pieces of `pages` to the buffers, or copies nothing. May
-    /// sleep on a page fault.
+    /// Gives the program the two `(offset, len)` pieces of `pages`, and returns how many bytes that
+    /// was. Only a pipe may take fewer than all. With `may_lend` a pipe gets references, so the bytes
+    /// must stay as they are while [`PageBuffer::is_referenced`] holds. May sleep.
+    ///
+    /// [`PageBuffer::is_referenced`]: crate::sys::PageBuffer::is_referenced
     #[inline(always)]
-    pub fn copy_from(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> Result {
-        // SAFETY: `copy` passes a checked range of the pages, and the message's iterator.
-        self.0.copy(pages, pieces, |from, len, iter| unsafe {
-            raw::_copy_to_iter(from, len, iter)
-        })
+    pub fn put(&mut self, pages: &Pages, pieces: [(u32, u32); 2], may_lend: bool) -> Result<u32> {
+        let Some(pipe) = &mut self.1 else {
+            return self
+                .copy_from(pages, pieces)
+                .map(|()| self.0.last_copy as u32);
+        };
+        let added = pipe.add(pages, pieces, may_lend)?;
+        self.0.left = self.0.left.saturating_sub(added);
+        Ok(added)
     }
 
-    /// Does what `copy_from` does, but fails instead of sleeping. Returns whether it copied.
+    /// Appends the pieces to the buffers, or copies nothing. May sleep on a page fault.
+    #[inline(always)]
+    fn copy_from(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> Result {
+        let iter = self.0.iter;
+        let done = copy_pieces(
+            pieces,
+            #[inline(always)]
+            |offset, len| {
+                let mut done = 0usize;
+                let _ = pages.for_each_part(
+                    offset,
+                    len,
+                    #[inline(always)]
+                    |part| {
+                        let len = part.len as usize;
+                        // SAFETY: The part is readable, and the iterator is the message's.
+                        let copied = unsafe { raw::_copy_to_iter(part.start.cast(), len, iter) };
+                        done = done.wrapping_add(copied);
+                        (copied == len).then_some(()).ok_or(EFAULT)
+                    },
+                );
+                done
+            },
+        );
+        self.0.finish_copy(pieces, done)
+    }
+
+    /// Copies the pieces to the buffers, or nothing. It never sleeps. Returns whether it copied.
     #[inline(always)]
     pub fn try_copy_from(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> bool {
         without_faults(|| self.copy_from(pages, pieces))
@@ -290,8 +338,14 @@ impl Incoming<'_> {
         self.2
     }
 
-    /// Appends one byte to the buffers. May sleep on a page fault.
+    /// Gives the program one byte. May sleep.
+    #[cold]
     pub fn put_byte(&mut self, byte: u8) -> Result {
+        if self.is_splice() {
+            let page = Pages::zeroed(1)?;
+            page.write(0, &[byte])?;
+            return self.put(&page, [(0, 1), (0, 0)], true).map(drop);
+        }
         // SAFETY: The iterator is ours, and `byte` is one readable byte.
         if unsafe { raw::_copy_to_iter((&raw const byte).cast(), 1, self.0.iter) } != 1 {
             return Err(EFAULT);

@@ -10,8 +10,33 @@ bool rs_msg_wants_inq(struct msghdr *msg) { return msg->msg_get_inq; }
 void rs_msg_set_inq(struct msghdr *msg, int inq) { msg->msg_inq = inq; }
 bool rs_msg_needs_ubuf(struct sock *sk, struct msghdr *msg) { return !msg->msg_ubuf && sock_flag(sk, SOCK_ZEROCOPY); }
 void rs_iov_iter_kvec_source(struct msghdr *msg, struct kvec *vec) { iov_iter_kvec(&msg->msg_iter, ITER_SOURCE, vec, 1, vec->iov_len); }
-void rs_iov_iter_kvec_dest(struct msghdr *msg, struct kvec *vec) { iov_iter_kvec(&msg->msg_iter, ITER_DEST, vec, 1, vec->iov_len); }
-ssize_t rs_add_to_pipe(struct pipe_inode_info *pipe, void *p, u32 len) { rs_folio_get(p); return add_to_pipe(pipe, &(struct pipe_buffer){ .page = virt_to_page(p), .len = len, .ops = &nosteal_pipe_buf_ops }); }
+/* The page vector of a message that has one, from its present position on. */
+const struct bio_vec *rs_iov_iter_bvec(const struct iov_iter *iter, size_t *skip, unsigned long *count)
+{
+	*skip = iter->iov_offset;
+	*count = iov_iter_is_bvec(iter) ? iter->nr_segs : 0;
+	return iter->bvec;
+}
+const size_t RS_BVEC_SIZE = sizeof(struct bio_vec);
+/* The address after skip bytes, if references can be taken on it, and how much follows in the entry and in its folio. */
+void *rs_bvec_address(const struct bio_vec *vec, u32 skip, u32 *in_entry, u32 *in_folio)
+{
+	size_t offset = (size_t)vec->bv_offset + skip;
+	struct page *page = vec->bv_page + offset / PAGE_SIZE;
+	struct folio *folio;
+
+	*in_entry = vec->bv_len - skip;
+	if (!*in_entry || !sendpage_ok(page))
+		return NULL;
+	folio = page_folio(page);
+	*in_folio = min_t(size_t, U32_MAX, folio_size(folio) - folio_page_idx(folio, page) * PAGE_SIZE - offset % PAGE_SIZE);
+	return page_address(page) + offset % PAGE_SIZE;
+}
+ssize_t rs_add_to_pipe(struct pipe_inode_info *pipe, void *p, u32 len)
+{
+	rs_folio_get(p);
+	return add_to_pipe(pipe, &(struct pipe_buffer){ .page = virt_to_page(p), .offset = offset_in_page(p), .len = len, .ops = &nosteal_pipe_buf_ops });
+}
 int rs_sock_cmsg_send(struct sock *sk, struct msghdr *msg) { return msg->msg_controllen ? sock_cmsg_send(sk, msg, &(struct sockcm_cookie){}) : 0; }
 void rs_msgzc_clear_zerocopy(struct ubuf_info *notice) { uarg_to_msgzc(notice)->zerocopy = 0; }
 void rs_net_zcopy_put(struct ubuf_info *notice) { net_zcopy_put(notice); }

@@ -1,85 +1,74 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Splices into a pipe, by receiving into pages of our own.
+//! Splices into a pipe, which gets references to the received bytes or to copies of them.
 
 use super::{Incoming, Socket};
-use crate::sys::{count_or_error, invariant, raw, PageBuffer};
+use crate::sys::{count_or_error, mm::fragments::Fragment, raw, PageBuffer, Pages};
+use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{page::PAGE_SIZE, prelude::*};
 
-/// Fills pipe buffers with up to `len` bytes. Returns `None` if `receive` leaves the work to TCP.
+/// A pipe that is locked for `'a`.
+pub(super) struct Pipe<'a>(NonNull<raw::pipe_inode_info>, PhantomData<&'a mut ()>);
+
+impl Pipe<'_> {
+    /// Adds the `(offset, len)` pieces of `pages` as far as they fit, and returns how many bytes
+    /// that was. Fails if it can add none. May sleep.
+    #[inline(never)]
+    pub(super) fn add(
+        &mut self,
+        pages: &Pages,
+        pieces: [(u32, u32); 2],
+        may_lend: bool,
+    ) -> Result<u32> {
+        let mut added = 0u32;
+        let mut add_part = |part: Fragment| {
+            // SAFETY: The pipe is locked. The part is initialised, and lies in one live folio on
+            // which the pipe takes a reference.
+            let result =
+                unsafe { raw::rs_add_to_pipe(self.0.as_ptr(), part.start.cast(), part.len) };
+            count_or_error(result).map(|_| added = added.wrapping_add(part.len))
+        };
+        let mut pieces = pieces.into_iter().filter(|&(_, len)| len != 0);
+        let result = pieces.try_for_each(|(offset, len)| {
+            if may_lend && pages.is_in_folios() {
+                return pages.for_each_part(offset, len, &mut add_part);
+            }
+            (0..len).step_by(PAGE_SIZE).try_for_each(|done| {
+                let mut page = PageBuffer::with_capacity(0)?;
+                let part = len.wrapping_sub(done).min(page.capacity());
+                page.append_from(pages, offset.saturating_add(done), part)?;
+                page.filled().for_each_part(0, part, &mut add_part)
+            })
+        });
+        if added == 0 {
+            result?;
+        }
+        Ok(added)
+    }
+}
+
+/// Lets `receive` add up to `len` bytes to the pipe. Returns `None` if it leaves the work to TCP.
 ///
 /// # Safety
 ///
-/// The arguments are those of `splice_read`: the socket has a file, and the pipe is locked and has
-/// a free buffer for each page of `len`.
+/// The arguments are those of `splice_read`: the socket has a file, and the pipe is locked.
 pub(super) unsafe fn into_pipe(
     socket: &Socket,
     pipe: *mut raw::pipe_inode_info,
     len: usize,
-    receive: impl Fn(&mut Incoming<'_>) -> Option<Result<usize>>,
+    receive: impl FnOnce(&mut Incoming<'_>) -> Option<Result<usize>>,
 ) -> Option<Result<usize>> {
-    let mut spliced = 0usize;
-    loop {
-        // Only the first page may wait for bytes.
-        // SAFETY: The socket has a file.
-        let blocking = spliced == 0 && !unsafe { raw::rs_socket_is_nonblocking(socket.as_raw()) };
-        // SAFETY: The pipe is locked, and has a free buffer since every earlier page was full.
-        match unsafe { add_page(pipe, len.saturating_sub(spliced), blocking, &receive) } {
-            Some(Ok(filled @ 1..)) => {
-                spliced = invariant::add(spliced, filled);
-                if spliced >= len || filled < PAGE_SIZE {
-                    return Some(Ok(spliced));
-                }
-            }
-            nothing if spliced == 0 => return nothing,
-            // The next call reports the error.
-            Some(Err(error)) if ![EAGAIN, ENOMEM].contains(&error) => {
-                if let Some(sock) = socket.sock() {
-                    sock.set_error(error);
-                }
-                return Some(Ok(spliced));
-            }
-            _ => return Some(Ok(spliced)),
-        }
-    }
-}
-
-/// Receives up to `most` bytes into a new page, and adds that to the pipe.
-///
-/// # Safety
-///
-/// The pipe is locked, and has a free buffer.
-unsafe fn add_page(
-    pipe: *mut raw::pipe_inode_info,
-    most: usize,
-    blocking: bool,
-    receive: &impl Fn(&mut Incoming<'_>) -> Option<Result<usize>>,
-) -> Option<Result<usize>> {
-    let page = match PageBuffer::with_capacity(0) {
-        Ok(page) => page,
-        Err(error) => return Some(Err(error)),
-    };
-    let start = page.as_ptr().cast();
-    let room = most.min(page.capacity() as usize);
-    let mut vector = raw::kvec {
-        iov_base: start,
-        iov_len: room,
-    };
+    let pipe = Pipe(NonNull::new(pipe)?, PhantomData);
+    let len = len.min(i32::MAX as usize) as u32;
+    // SAFETY: The socket has a file.
+    let blocking = !unsafe { raw::rs_socket_is_nonblocking(socket.as_raw()) };
     let mut header: raw::msghdr = pin_init::zeroed();
-    // SAFETY: The vector describes part of the page, and both outlive the header.
-    unsafe { raw::rs_iov_iter_kvec_dest(&mut header, &mut vector) };
-    // SAFETY: The header describes writable kernel memory, and both outlive the message.
-    let mut message = unsafe { Incoming::for_splice(&mut header, blocking) };
-    let len = match receive(&mut message)? {
-        Ok(len @ 1..) => len,
-        nothing => return Some(nothing),
-    };
-    // The pipe's reader must never get bytes that weren't written, whatever `receive` returns.
-    if !invariant::holds(len <= room.saturating_sub(message.left() as usize)) {
-        return Some(Err(EFAULT));
+    // SAFETY: The header is all zeroes.
+    let mut message = unsafe { Incoming::for_splice(&mut header, pipe, len, blocking) };
+    let result = receive(&mut message);
+    // The count is of what the pipe has got, whatever `receive` returns.
+    match len.saturating_sub(message.left()) {
+        0 => result.map(|result| result.map(|_| 0)),
+        added => Some(Ok(added as usize)),
     }
-    // SAFETY: The pipe is locked and has a free buffer. It takes its own reference on the page,
-    // whose first `len` bytes have been written.
-    let added = unsafe { raw::rs_add_to_pipe(pipe, start, len as u32) };
-    Some(count_or_error(added))
 }

@@ -56,19 +56,6 @@ impl Timeout {
         }
     }
 
-    /// Sleeps for a few microseconds, if the kernel has high-resolution timers. A wake-up of the
-    /// socket doesn't end the sleep.
-    pub fn nap(&self, microseconds: u32) -> Result {
-        sys::might_sleep();
-        self.check()?;
-        // SAFETY: The helper reads one global variable.
-        if unsafe { raw::rs_timers_are_fine() } {
-            // SAFETY: The helper only puts the current task to sleep.
-            unsafe { raw::rs_schedule_hrtimeout(microseconds) };
-        }
-        Ok(())
-    }
-
     /// Polls `ready` at least once, and for up to `microseconds` while the call may block and no
     /// other task needs the CPU. Returns its last answer.
     pub fn spin(&self, microseconds: u32, mut ready: impl FnMut() -> bool) -> bool {

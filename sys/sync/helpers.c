@@ -12,6 +12,9 @@ struct workqueue_struct *rs_alloc_workqueue(void) { return alloc_workqueue("smc_
 void rs_INIT_WORK(struct work_struct *work, work_func_t run) { INIT_WORK(work, run); }
 bool rs_queue_work(struct workqueue_struct *wq, struct work_struct *work) { return queue_work(wq, work); }
 void rs_timer_setup(struct timer_list *timer, void (*run)(struct timer_list *)) { timer_setup(timer, run, 0); }
+bool rs_timers_are_fine(void) { return hrtimer_resolution <= NSEC_PER_USEC; }
+void rs_hrtimer_setup(struct hrtimer *timer, enum hrtimer_restart (*run)(struct hrtimer *)) { hrtimer_setup(timer, run, CLOCK_MONOTONIC, HRTIMER_MODE_REL_SOFT); }
+void rs_hrtimer_start(struct hrtimer *timer, u32 microseconds) { hrtimer_start(timer, us_to_ktime(microseconds), HRTIMER_MODE_REL_SOFT); }
 
 /* Per-CPU data. GCC keeps it in an address space of its own, which only an integer may leave. */
 static char __percpu *per_cpu_base(void *base) { return (char __percpu __force *)(uintptr_t)base; }

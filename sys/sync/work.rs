@@ -21,7 +21,7 @@ static QUEUE: Atomic<*mut raw::workqueue_struct> = Atomic::new(ptr::null_mut());
 static PENDING_TIMERS: Atomic<isize> = Atomic::new(0);
 
 #[inline]
-fn count_timers(change: isize) {
+pub(super) fn count_timers(change: isize) {
     if cfg!(debug_assertions) {
         PENDING_TIMERS.add(change, Relaxed);
     }
@@ -122,6 +122,12 @@ pub trait WorkItem: Send + Sync + Sized + 'static {
 }
 
 #[inline]
+pub(super) fn lies_inside<F, T>(field: &F, owner: &T) -> bool {
+    let (field, owner) = (ptr::from_ref(field).addr(), ptr::from_ref(owner).addr());
+    field.wrapping_sub(owner) < size_of::<T>()
+}
+
+#[inline]
 fn jiffies_at(deadline: Instant) -> c_ulong {
     let wait_ms = u32::try_from(deadline.0.saturating_sub(now().0)).unwrap_or(u32::MAX);
     // SAFETY: The helper only reads the jiffies counter.
@@ -177,10 +183,7 @@ impl<T: WorkItem> Work<T> {
     fn of(owner: &Arc<T>) -> Option<&Self> {
         let owner: &T = owner;
         let work = owner.work();
-        let offset = ptr::from_ref(work)
-            .addr()
-            .wrapping_sub(ptr::from_ref(owner).addr());
-        invariant::holds(offset < size_of::<T>()).then_some(work)
+        invariant::holds(lies_inside(work, owner)).then_some(work)
     }
 
     /// Makes a reference for the work or the timer to hold. `self` came from `Work::of(owner)`.

@@ -1,31 +1,44 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Detects a one-way stream of writes from a local peer.
+//! Wakes the reader of a one-way stream once for a batch of writes.
 //!
-//! Waking the reader for each write costs several times what the write does. So the reader naps
-//! instead, for as long as each nap gathers a batch. The writer's `TCP_NODELAY` turns this off, as
-//! it does Nagle's algorithm.
+//! A wake-up costs several times what a write does. So the first write of a batch only sets a timer,
+//! and that wakes the reader, however it waits. The bytes can be read at once all the same. The
+//! writer's `TCP_NODELAY` turns this off, as it does Nagle's algorithm.
 
-pub const NAP_MICROSECONDS: u32 = 30;
-/// The first nap comes after this many waits in a row that writes ended, with no reply.
-const STREAK: u32 = 16;
-/// A nap that gathers fewer writes than this ends the streak.
-const BATCH: u32 = 4;
+/// The longest time for which a wake-up waits. A sleep of a program's own may be as late.
+pub const BATCH_MICROSECONDS: u32 = 50;
+/// With this many unread bytes the reader is woken at once.
+pub const BATCH_BYTES: u32 = 128 << 10;
+/// The first batch begins after this many wake-ups in a row with no reply.
+const STREAK: u16 = 16;
+/// Each batch that fails doubles that number, up to this many times.
+const MOST_FAILURES: u8 = 6;
+/// A batch has failed if it gathers fewer writes than this.
+const LEAST_WRITES: u16 = 3;
 
+/// What a write does about the reader's wake-up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wake {
+    Now,
+    /// It wakes the reader, and stops the timer.
+    EndBatch,
+    /// It sets the timer.
+    BeginBatch,
+}
+
+/// The reader's state.
 #[derive(Default)]
 pub struct Batching {
-    /// The number of writes since the reader last found nothing.
-    writes: u32,
-    streak: u32,
+    /// The number of writes that wait for the timer, which is zero unless that is set.
+    writes: u16,
+    /// The number of wake-ups since the reader last wrote, or a batch failed.
+    streak: u16,
+    failures: u8,
 }
 
 impl Batching {
-    #[inline]
-    pub fn note_write(&mut self) {
-        self.writes = self.writes.wrapping_add(1);
-    }
-
-    /// The reader has written, so the peer may wait for each reply, and a nap would delay it.
+    /// The reader has written, so the peer may wait for each reply, and a batch would delay it.
     #[inline]
     pub fn note_reply(&mut self) {
         self.streak = 0;
@@ -34,18 +47,44 @@ impl Batching {
     /// Whether the reader takes the stream in batches.
     #[inline]
     pub fn is_on(&self) -> bool {
-        self.streak == STREAK
+        self.streak >= STREAK << self.failures.min(MOST_FAILURES)
     }
 
-    /// Notes that the reader has found nothing, and returns whether it should nap.
-    #[inline]
-    pub fn should_nap(&mut self) -> bool {
-        let least = if self.is_on() { BATCH } else { 1 };
-        self.streak = if core::mem::take(&mut self.writes) < least {
-            0
+    /// Adds a write that `may_wait` to the present batch. Returns whether there is one.
+    #[inline(always)]
+    pub fn join(&mut self, may_wait: bool) -> bool {
+        let joins = self.writes != 0 && may_wait;
+        if joins {
+            self.writes = self.writes.saturating_add(1);
+        }
+        joins
+    }
+
+    /// Decides for a write that has joined no batch, and for which the reader waits.
+    #[inline(always)]
+    pub fn plan(&mut self, may_wait: bool) -> Wake {
+        if self.writes != 0 {
+            self.writes = self.writes.saturating_add(1);
+            self.end();
+            Wake::EndBatch
+        } else if !may_wait {
+            Wake::Now
+        } else if self.is_on() {
+            self.writes = 1;
+            Wake::BeginBatch
         } else {
-            self.streak.wrapping_add(1).min(STREAK)
-        };
-        self.is_on()
+            self.streak = self.streak.wrapping_add(1);
+            Wake::Now
+        }
+    }
+
+    /// Ends the present batch, and returns whether there was one.
+    pub fn end(&mut self) -> bool {
+        match core::mem::take(&mut self.writes) {
+            0 => return false,
+            LEAST_WRITES.. => self.failures = 0,
+            _ => (self.streak, self.failures) = (0, self.failures.saturating_add(1)),
+        }
+        true
     }
 }

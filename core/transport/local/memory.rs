@@ -10,14 +10,11 @@ use crate::{
     budget,
     cdc::{Flow, Inbound},
     core::{
-        connection::{
-            Connection, Payer, Sizing, State, SHORT_COPY, SPENT_MS, USUAL_RECEIVE_BUFFER,
-        },
+        connection::{Connection, Payer, Sizing, State, SHORT_COPY, USUAL_RECEIVE_BUFFER},
         host::settings::LOCAL_WINDOW,
         transport::Transport,
     },
-    sys::{self, net::Sock, WorkItem},
-    wire::Instant,
+    sys::{net::Sock, WorkItem},
 };
 use kernel::sync::Arc;
 
@@ -28,16 +25,6 @@ impl Local {
         let before = core::mem::replace(&mut self.freed, inbound.consumed());
         let len = inbound.consumed().wrapping_sub(before) as u32;
         self.chunks.release_and_keep(len, may_keep);
-    }
-
-    pub(in crate::core::transport) fn deadline(&self) -> Option<Instant> {
-        self.spent_until
-    }
-
-    pub(in crate::core::transport) fn free_spent_chunks(&mut self, now: Instant) {
-        if self.spent_until.take_if(|until| *until <= now).is_some() {
-            drop(self.chunks.take_spent());
-        }
     }
 
     pub(in crate::core::transport) fn lift_cgroup_limit(&mut self) {
@@ -80,18 +67,17 @@ pub fn after_read(connection: &Arc<Connection>, state: &mut State) {
         local.stalled_window = 0;
         local.cgroup_limit = None;
     }
-    let may_keep = local.is_attached() && !budget::is_tight();
+    let may_keep = local.chunks.keeps_spare() && local.is_attached() && !budget::is_tight();
     local.free_consumed(&state.flow.inbound, may_keep);
-    if local.spent_until.is_none() && local.chunks.has_spent() {
-        local.spent_until = Some(sys::now().after(SPENT_MS));
-        connection.set_timer(state);
+    if local.chunks.has_spent() {
+        connection.time_spent_chunks(state);
     }
 }
 
 /// Lets the reader know of a chunk that `writer` has added to its chain, after `before` bytes.
 #[inline]
 pub fn chunk_added(
-    writer: &Arc<Connection>,
+    writer: &Connection,
     state: &mut State,
     other: &mut State,
     before: u32,
@@ -99,14 +85,13 @@ pub fn chunk_added(
 ) {
     let (Some(reader), Some(theirs)) = (state.transport.reader(), Local::of(&mut other.transport))
     else {
-        return writer.time_spare_page(state);
+        return;
     };
     if payer == Payer::WriterForFullReader {
         let limit = before.max(budget::LEAST_QUEUE);
         theirs.cgroup_limit = Some(limit.min(theirs.cgroup_limit.unwrap_or(u32::MAX)));
     }
     let waiting = theirs.chunks.len();
-    reader.time_spare_page(other);
     if !reader.sock.has_file() {
         other.charging.needs_check = true;
         // A short request will have been read before its page is worth copying.

@@ -144,7 +144,7 @@ pub(super) fn choose_link(connection: &Connection, state: &mut State, effects: &
 }
 
 /// Resets the stream if a failover has lost some of the peer's bytes (RFC 7609, section 4.6.1).
-pub(super) fn check_failover(
+pub fn check_failover(
     connection: &Connection,
     state: &mut State,
     effects: &mut Effects,

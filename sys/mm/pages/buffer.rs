@@ -2,18 +2,22 @@
 
 //! Pages that are not zeroed, and so can be read only as far as they have been written.
 
-use super::{Pages, Source};
-use crate::sys::net::Outgoing;
-use core::mem::ManuallyDrop;
+use super::{Fragments, Pages, Source};
+use crate::sys::{net::Outgoing, raw};
+use core::{mem::ManuallyDrop, ptr::NonNull};
 use kernel::prelude::*;
 
-/// A counted reference to contiguous pages that are filled from their start.
+/// The most bytes that a buffer of references takes. Its pages stay until all of them are read.
+const MOST_REFERENCED: u32 = 128 << 10;
+
+/// A counted reference to pages that are filled from their start. They are either a folio of the
+/// buffer's own, into which bytes are copied, or references to a sender's pages.
 ///
 /// A clone refers to the same pages, but has a length of its own.
 ///
 /// # Invariants
 ///
-/// The folio has `capacity` bytes, and `len` is at most that.
+/// A folio of its own has `capacity` bytes, and `len` is at most that.
 #[derive(Clone)]
 pub struct PageBuffer(Pages);
 
@@ -25,6 +29,17 @@ impl PageBuffer {
         Pages::allocate(capacity, false).map(Self)
     }
 
+    /// Allocates an empty buffer that takes references, and no copies.
+    pub fn for_references() -> Result<Self> {
+        Ok(Self(Pages {
+            base: NonNull::dangling(),
+            len: 0,
+            capacity: 0,
+            source: Source::Fragments(Fragments::new()?),
+        }))
+    }
+
+    /// Returns the size of its own folio, which is zero for a buffer of references.
     #[inline]
     pub fn capacity(&self) -> u32 {
         self.0.capacity
@@ -35,10 +50,10 @@ impl PageBuffer {
         self.0.len
     }
 
-    /// Returns how many more bytes fit.
+    /// Returns how many more bytes can be copied into it.
     #[inline]
     pub fn room(&self) -> u32 {
-        self.0.capacity.wrapping_sub(self.0.len)
+        self.0.capacity.saturating_sub(self.0.len)
     }
 
     /// Returns the bytes that have been written.
@@ -52,10 +67,11 @@ impl PageBuffer {
         self.0.len = 0;
     }
 
-    /// Returns the address of the first of `capacity` bytes. Those from `len` on may be
-    /// uninitialised.
-    pub(in crate::sys) fn as_ptr(&self) -> *mut u8 {
-        self.0.base.as_ptr()
+    /// Whether a pipe or another socket refers to its own folio, which must then not be overwritten.
+    pub fn is_referenced(&self) -> bool {
+        matches!(self.0.source, Source::Own)
+            // SAFETY: This handle keeps the folio alive.
+            && unsafe { raw::rs_folio_ref_count(self.0.base.as_ptr().cast()) } != 1
     }
 
     /// Appends `len` bytes of `source`, or nothing.
@@ -73,7 +89,7 @@ impl PageBuffer {
     #[inline]
     pub fn append_from_clone(&mut self, clone: &Self, len: u32) -> bool {
         let end = self.0.len.saturating_add(len);
-        let is_written = clone.0.base == self.0.base && end <= clone.0.len;
+        let is_written = clone.0.is_same(&self.0) && end <= clone.0.len;
         if is_written {
             self.0.len = end;
         }
@@ -88,8 +104,8 @@ impl PageBuffer {
     /// every byte of it.
     #[inline(always)]
     unsafe fn append_with(&mut self, len: u32, write: impl FnOnce(&Pages) -> bool) -> bool {
-        if len > self.room() {
-            return false;
+        if len.wrapping_sub(1) >= self.room() {
+            return len == 0;
         }
         // This view holds no reference, and its bytes are uninitialised. It is never dropped, and
         // `write` does nothing that depends on either.
@@ -126,9 +142,13 @@ impl Outgoing<'_> {
         Ok(())
     }
 
-    /// Appends as `append_to` does, but fails instead of sleeping. Returns whether it appended.
+    /// Appends the next `len` bytes as copies or references, whichever `buffer` takes, or nothing.
+    /// It never sleeps. Returns whether it appended.
     #[inline(always)]
     pub fn try_append_to(&mut self, buffer: &mut PageBuffer, len: u32) -> bool {
+        if buffer.capacity() == 0 {
+            return self.lends_pages() && self.lend_to(buffer, len, len) != 0;
+        }
         // SAFETY: `try_copy_to` only writes to `to`, and writes all `len` bytes if it succeeds.
         unsafe {
             buffer.append_with(
@@ -137,5 +157,20 @@ impl Outgoing<'_> {
                 |to| self.try_copy_to(to, [(0, len), (0, 0)]),
             )
         }
+    }
+
+    /// Appends references to between `least` and `most` of the next bytes, or nothing. It never
+    /// sleeps. Returns how many bytes it appended.
+    #[inline(never)]
+    pub fn lend_to(&mut self, buffer: &mut PageBuffer, least: u32, most: u32) -> u32 {
+        let Pages { len, source, .. } = &mut buffer.0;
+        let Source::Fragments(list) = source else {
+            return 0;
+        };
+        let most = most.min(MOST_REFERENCED.saturating_sub(*len));
+        // SAFETY: `lend` yields such fragments, of no more than `most` bytes.
+        let added = self.lend(most, |next| unsafe { list.extend(*len, least, next) });
+        *len = len.wrapping_add(added);
+        added
     }
 }

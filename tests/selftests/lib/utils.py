@@ -7,6 +7,8 @@ import select
 import socket
 import struct
 import termios
+import os
+import tempfile
 import time
 from collections import namedtuple
 from contextlib import contextmanager, suppress
@@ -164,6 +166,18 @@ def lasting_at_least(seconds):
     yield
     elapsed = time.monotonic() - start
     assert elapsed >= seconds, f"over after {elapsed:.3f} s"
+
+
+def file_with(data):
+    file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    file.write(data)
+    return file
+
+
+def send_part(sock, file, offset, size):
+    end = offset + size
+    while offset < end:
+        offset += os.sendfile(sock.fileno(), file.fileno(), offset, end - offset)
 
 
 def fill_buffers(sock):

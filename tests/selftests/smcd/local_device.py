@@ -7,6 +7,7 @@ import resource
 import select
 import socket
 import struct
+from contextlib import suppress
 
 from lib.cases import needs
 from lib.harness import in_child, main
@@ -28,7 +29,7 @@ from lib.sockets import read_exactly, read_to_end, ready, tcp_data_segments
 from lib.streams import exchange
 from lib.sysctls import read
 from lib.topology import Service, cable, hosts
-from lib.utils import eventually
+from lib.utils import eventually, file_with, pattern, send_part
 
 BAD_TOKEN = 0x09990001
 MIB, PAGE = 1 << 20, resource.getpagesize()
@@ -139,6 +140,54 @@ def test_a_trickle_of_small_writes_arrives_whole(net):
     client.close()
     assert read_to_end(server) == b"".join(numbers)
     assert os.waitpid(writer, 0)[1] == 0
+
+
+def test_the_last_write_of_each_burst_wakes_an_edge_triggered_reader(net):
+    """The reader never answers on the connection, so its wake-ups are batched."""
+    (client, server), (out, into) = net.pair(), os.pipe()
+    bursts = [1, 2, 40, 300, 3, 1, 100] * 6
+
+    def write():
+        for count in bursts:
+            for _ in range(count):
+                client.sendall(b"x")
+            os.read(out, 1)
+
+    writer = in_child(write)
+    server.setblocking(False)
+    with select.epoll() as poller:
+        poller.register(server, select.EPOLLIN | select.EPOLLET)
+        for left in bursts:
+            while left:
+                assert poller.poll(10), f"no edge for {left} bytes"
+                with suppress(BlockingIOError):
+                    left -= len(server.recv(1 << 16))
+            os.write(into, b".")
+    assert os.waitpid(writer, 0)[1] == 0
+
+
+def test_a_file_passes_by_reference(net):
+    """As on TCP, the reader then sees a change that is made after the call has returned."""
+    client, server = net.pair()
+    before, old, new = read("used_memory"), pattern(16 * PAGE, 1), pattern(16 * PAGE, 2)
+    with file_with(old) as file:
+        send_part(client, file, 0, len(old))
+        os.pwrite(file.fileno(), new, 0)
+    assert read("used_memory") >= len(old)
+    assert read_exactly(server, len(new)) == new
+    eventually(lambda: read("used_memory") <= before)
+
+
+def test_a_connection_that_is_seldom_used_holds_no_page(net):
+    listener = net.listener()
+    pairs = [(net.connect(listener), net.accept(listener)) for _ in range(20)]
+    before = read("used_memory")
+    for client, server in pairs:
+        for sender, receiver in (client, server), (server, client):
+            sender.sendall(b"once")
+            assert receiver.recv(9) == b"once"
+    assert read("used_memory") <= before
+    net.prove(*pairs[0])
 
 
 if __name__ == "__main__":

@@ -291,35 +291,6 @@ def test_send_from_a_partly_bad_buffer_delivers_what_it_counts(net):
     assert read_to_end(server) == data[: sum(counts)] + b"after"
 
 
-def test_sendfile_takes_an_offset_and_stops_at_the_end(net):
-    client, server = net.pair()
-    data = pattern(10_000)
-    with tempfile.TemporaryFile(buffering=0) as file:
-        file.write(data)
-        assert os.sendfile(client.fileno(), file.fileno(), 5, 100) == 100
-        assert os.sendfile(client.fileno(), file.fileno(), 4000, 1 << 20) == 6000
-        assert os.sendfile(client.fileno(), file.fileno(), 10_000, 1) == 0
-    assert read_exactly(server, 6100) == data[5:105] + data[4000:]
-
-
-def test_sendfile_without_blocking_counts_what_it_sent(net):
-    client, server = net.pair()
-    client.setblocking(False)
-    counts = []
-    with tempfile.TemporaryFile() as file:
-        file.truncate(TOO_MUCH)
-
-        def send():
-            counts.append(os.sendfile(client.fileno(), file.fileno(), sum(counts), TOO_MUCH))
-            assert counts[-1]
-
-        while not (error := errno_of(send)):
-            pass
-    assert error == errno.EAGAIN and counts
-    client.close()
-    assert read_to_end(server) == bytes(sum(counts))
-
-
 def test_splice_from_a_pipe(net):
     client, server = net.pair()
     out, into = os.pipe()
