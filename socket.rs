@@ -211,6 +211,7 @@ impl WorkItem for SmcSocket {
             Some(listener) => {
                 this.dequeue_children(listener);
                 listener.wake_for_plain_child();
+                this.expire_spares(listener);
             }
             None => this.process_events(),
         }
@@ -346,9 +347,9 @@ impl Protocol for SmcSocket {
         self.as_listener().is_none_or(|it| it.admit_child())
     }
 
-    fn child_created(&self, is_smc: Option<bool>) {
-        if let Some(listener) = self.as_listener() {
-            listener.child_created(is_smc);
+    fn child_created(this: &Arc<Self>, child: Option<&Sock>) {
+        if let Some(listener) = this.as_listener() {
+            listener.child_created(this, child);
         }
     }
 

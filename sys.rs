@@ -40,6 +40,7 @@ pub use sync::{
     lock::{BhGuard, BhLock},
     per_cpu::{Counter, PerCpu},
     rcu_vec::RcuVec,
+    task_slots::TaskSlots,
     tasklet::Drain,
     work::{Work, WorkItem, Workqueue},
 };

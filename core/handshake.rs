@@ -49,7 +49,10 @@ use crate::{
     },
     wire::{Instant, Role, Version},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{aref::ARef, Arc},
+};
 
 /// How a handshake has ended.
 pub enum Outcome {
@@ -135,6 +138,8 @@ struct Common {
     /// The program has tried to send in [`Phase::Undecided`].
     wants_to_send: bool,
     endpoint: Option<Endpoint>,
+    /// A sock in this kernel that may be the other end of a client's connection.
+    suggested_server: Option<ARef<Sock>>,
 }
 
 #[allow(clippy::large_enum_variant)] // The whole handshake is in one box.
@@ -162,6 +167,7 @@ impl Handshake {
             phase: Phase::Negotiating,
             wants_to_send: false,
             endpoint: None,
+            suggested_server: None,
         };
         let side = match role {
             Role::Client => Side::Client(client::Stage::Connecting),
@@ -170,6 +176,15 @@ impl Handshake {
             }),
         };
         Ok(slot.write(Self { common, side }))
+    }
+
+    pub fn has_local_device(&self) -> bool {
+        self.common.registry.local.is_some()
+    }
+
+    /// Tells a client of a child that TCP has created during its `connect`.
+    pub fn suggest_server(&mut self, child: &Sock) {
+        self.common.suggested_server = Some(child.into());
     }
 
     /// Notes that the program wants to send. The next `advance` leaves [`Phase::Undecided`] for

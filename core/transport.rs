@@ -116,7 +116,8 @@ impl Kind {
 // A plain tag makes each match one comparison.
 #[repr(u8)]
 pub(super) enum Transport {
-    Smcr(Smcr),
+    /// This one is large, and a local connection has two transports in one allocation.
+    Smcr(KBox<Smcr>),
     Smcd(Smcd),
     Local(Local),
 }

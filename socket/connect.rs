@@ -2,7 +2,7 @@
 
 //! `connect`, including the disconnect that an `AF_UNSPEC` address asks for.
 
-use super::{Control, SmcSocket, State};
+use super::{listener::LocalChild, Control, SmcSocket, State};
 use crate::{
     adopt,
     clc::Reason,
@@ -33,7 +33,14 @@ impl SmcSocket {
     pub(super) fn connect(self: &Arc<Self>, socket: &Socket, request: &Connect<'_>) -> Result {
         let mut timeout = self.sock.send_timeout(request.nonblocking());
         let attempt = self.drive_handshake(|| {
-            let attempt = self.start_connect(socket, request)?;
+            let mut child = None;
+            let attempt = self.start_connect(socket, request, &mut child)?;
+            if let Some(child) = child {
+                self.process_events();
+                if self.state() == State::Stream {
+                    child.dequeue();
+                }
+            }
             match self.run_handshake(socket, &mut timeout) {
                 Ok(()) => Ok(attempt),
                 Err(EAGAIN) if attempt == Attempt::New => Err(EINPROGRESS),
@@ -64,8 +71,14 @@ impl SmcSocket {
         Ok(())
     }
 
-    /// Begins a connection that offers SMC, if this call is one that should.
-    fn start_connect(self: &Arc<Self>, socket: &Socket, request: &Connect<'_>) -> Result<Attempt> {
+    /// Begins a connection that offers SMC, if this call is one that should. Sets `child` if a
+    /// listener in this kernel has answered at once.
+    fn start_connect(
+        self: &Arc<Self>,
+        socket: &Socket,
+        request: &Connect<'_>,
+        child: &mut Option<LocalChild>,
+    ) -> Result<Attempt> {
         let mut control = self.control.lock();
         match self.state() {
             _ if control.released => return Ok(Attempt::Tcp),
@@ -88,8 +101,19 @@ impl SmcSocket {
 
         self.is_client.store(true, Relaxed);
         control.hooks = Some(hooks);
+        let may_be_local = handshake.has_local_device();
         self.begin_handshake(&mut control, handshake, Role::Client);
-        match socket.tcp_connect(request, true) {
+        let connect = || socket.tcp_connect(request, true);
+        let result;
+        (result, *child) = if may_be_local {
+            LocalChild::collect(connect)
+        } else {
+            (connect(), None)
+        };
+        if let Some((handshake, child)) = control.handshake.as_mut().zip(child.as_ref()) {
+            handshake.suggest_server(&child.sock);
+        }
+        match result {
             Ok(()) | Err(EINPROGRESS) => Ok(Attempt::New),
             Err(error) => {
                 self.sock.set_smc_option(false);

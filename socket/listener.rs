@@ -10,18 +10,22 @@
 //! |---|---|
 //! | `admission` | The backlog, and the answer to each SYN |
 //! | `dequeue` | Taking children out of TCP's queue, and migrating them |
+//! | `local_client` | Letting a client in this kernel do that for its own connection |
 //! | `children` | The list of those children, and the stage of each |
 //! | `accept` | `accept` and `poll` |
+//! | `spares` | The sockets that children have until `accept`, kept for reuse |
 
 mod accept;
 mod admission;
 mod children;
 mod counter;
 mod dequeue;
+mod local_client;
+mod spares;
 
-pub use self::children::Child;
+pub use self::{children::Child, local_client::LocalChild};
 
-use self::{children::Children, counter::Counter};
+use self::{children::Children, counter::Counter, spares::Spares};
 use super::{Control, SmcSocket, State};
 use crate::{
     adopt,
@@ -48,6 +52,8 @@ pub struct Listener {
     has_hooks: Atomic<bool>,
     /// The children that have agreed on SMC and are still in TCP's queue.
     queued_smc: Counter,
+    /// The number of [`LocalChild`] values for this listener.
+    left_to_clients: Counter,
     /// The children that have left TCP's queue, or are about to, and can't be accepted yet.
     negotiating: Counter,
     /// The children that have left TCP's queue and can be accepted.
@@ -74,6 +80,8 @@ pub struct Listener {
     dequeue_lock: Mutex<Option<(OwnedSock, u32)>>,
     #[pin]
     children: Mutex<Children>,
+    #[pin]
+    spares: Mutex<Spares>,
 }
 
 impl Listener {
@@ -82,6 +90,7 @@ impl Listener {
             sock: sock.into(),
             has_hooks: Atomic::new(false),
             queued_smc: Counter::zero(),
+            left_to_clients: Counter::zero(),
             negotiating: Counter::zero(),
             ready: Counter::zero(),
             extra_backlog: ExtraBacklog::none(),
@@ -94,6 +103,7 @@ impl Listener {
             plain_accepted: Atomic::new(0),
             dequeue_lock <- new_mutex!(None),
             children <- new_mutex!(Children::new()),
+            spares <- new_mutex!(Spares::default()),
         });
         Arc::pin_init(listener, GFP_KERNEL_ACCOUNT)
     }
@@ -188,6 +198,7 @@ impl SmcSocket {
         self.leave_listening_to_tcp(&mut control);
         drop(control);
         self.migrate_or_reset_children(listener);
+        listener.free_spares();
         self.sock.wake_all(0);
     }
 }

@@ -59,6 +59,7 @@ bool rs_get_cpu_id(u32 *ident, u16 *machine)
 }
 
 /* The current task */
+uintptr_t rs_current(void) { return (uintptr_t)current; }
 void rs_init_wait(struct wait_queue_entry *entry) { init_wait(entry); }
 void rs_init_waitqueue_func_entry(struct wait_queue_entry *entry, wait_queue_func_t woken) { init_waitqueue_func_entry(entry, woken); }
 bool rs_signal_pending(void) { return signal_pending(current); }

@@ -52,7 +52,7 @@ pub use message::{Incoming, Outgoing};
 pub use namespace::{Key, KeyStorage, Net, PerNet, PerNetRegistration};
 pub use notifier::{InterfaceEvents, InterfaceWatch};
 pub use option::{GetOption, OptionName, SetOption, StreamCounts};
-pub use owned_sock::OwnedSock;
+pub use owned_sock::{EmptySocket, OwnedSock};
 pub use protocol::{Protocol, Query, Registered, Waker};
 pub use registration::Registration;
 pub use smc_option::{client::SynAck, is_ours as smc_option_is_ours, HookUse};

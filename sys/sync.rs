@@ -9,6 +9,7 @@ pub(super) mod later;
 pub(super) mod lock;
 pub(super) mod per_cpu;
 pub(super) mod rcu_vec;
+pub(super) mod task_slots;
 pub(super) mod tasklet;
 pub(super) mod use_count;
 pub(super) mod work;

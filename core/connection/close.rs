@@ -190,7 +190,11 @@ impl Connection {
         state.queue.chunks.give_up_spare();
         drop(state.queue.chunks.take_spent());
         let received = state.flow.inbound.received();
+        let owes_wake_up = hooks::end_batch(&mut state);
         drop(state);
+        if owes_wake_up {
+            self.sock.wake(poll::IN);
+        }
         detached.free(received, is_reusable);
         match self.return_stage() {
             ReturnStage::NotBegun => {}

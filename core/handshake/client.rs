@@ -130,7 +130,8 @@ impl Stage {
         if let Some(reason) = reason_to_stay_on_tcp(sock, Role::Client) {
             return Err(reason.into());
         }
-        if let Some(connection) = local::connect_without_clc(&common.registry, sock) {
+        let suggested = common.suggested_server.take();
+        if let Some(connection) = local::connect_without_clc(&common.registry, sock, suggested) {
             return Ok(Step::ConnectedLocally(connection));
         }
         self.send_proposal(common, sock)?;

@@ -2,9 +2,9 @@
 
 //! The local device's part of the handshake.
 //!
-//! A client that finds its server's sock in TCP's table creates both ends, and no CLC message is
-//! sent. Across namespaces or address translation it can't find the sock. The CLC handshake then
-//! runs as for SMC-D, and the token in the Accept names the server's end.
+//! A client that finds its server's sock creates both ends, and no CLC message is sent. If it
+//! doesn't, as behind a device that delays packets, the CLC handshake runs as for SMC-D, and the
+//! token in the Accept names the server's end.
 
 use super::{
     endpoint::{Endpoint, Route},
@@ -22,7 +22,7 @@ use crate::{
     sys::{self, net::Sock},
     wire::Role,
 };
-use kernel::sync::Arc;
+use kernel::sync::{aref::ARef, Arc};
 
 impl Host<'_> {
     /// Returns the local device, if `id` names it.
@@ -48,11 +48,6 @@ fn check_budget() -> Result<(), Reason> {
     Ok(())
 }
 
-/// Returns the extensions that a local connection uses.
-fn options(settings: &Settings) -> Options {
-    settings.options().and(Options::FOR_ISM)
-}
-
 /// Makes an end that was created without CLC ready for its program.
 fn open(connection: Arc<Connection>, sock: &Sock, options: Options) -> Option<Arc<Connection>> {
     let window = local::peer_window(&connection)?;
@@ -61,11 +56,31 @@ fn open(connection: Arc<Connection>, sock: &Sock, options: Options) -> Option<Ar
     Some(connection)
 }
 
+/// Returns the other end of a client's connection. Within a namespace it is in TCP's table. In
+/// another it can only be the `suggested` one, and as with CLC the host must have an EID.
+fn find_server(
+    registry: &Registry,
+    sock: &Sock,
+    suggested: Option<ARef<Sock>>,
+) -> Option<ARef<Sock>> {
+    match suggested.filter(|it| it.namespace() != sock.namespace()) {
+        Some(child) if sock.is_peer_of(&child) => {
+            let eids = registry.eids();
+            (eids.system.is_some() || !eids.user.is_empty()).then_some(child)
+        }
+        _ => sock.local_peer(),
+    }
+}
+
 /// Creates both ends if the server's sock is in this kernel, stores the server's in the device, and
 /// returns the client's. If this returns `None`, the CLC handshake decides.
-pub fn connect_without_clc(registry: &Registry, sock: &Sock) -> Option<Arc<Connection>> {
+pub fn connect_without_clc(
+    registry: &Registry,
+    sock: &Sock,
+    suggested: Option<ARef<Sock>>,
+) -> Option<Arc<Connection>> {
     let device = registry.local.as_ref()?;
-    let child = sock.local_peer()?;
+    let child = find_server(registry, sock, suggested)?;
     let is_expected = || child.child_agreed_on_smc();
     if !is_expected()
         || super::reason_to_stay_on_tcp(&child, Role::Server).is_some()
@@ -74,9 +89,20 @@ pub fn connect_without_clc(registry: &Registry, sock: &Sock) -> Option<Arc<Conne
         return None;
     }
     let settings = Settings::of(sock);
-    let [ours, theirs] = [sock, &child].map(|sock| window(&settings, sock).bytes());
+    let is_beside = child.namespace() == sock.namespace();
+    let server_settings = if is_beside {
+        settings
+    } else {
+        Settings::of(&child)
+    };
+    let options = settings
+        .options()
+        .and(server_settings.options())
+        .and(Options::FOR_ISM);
+    let ours = window(&settings, sock).bytes();
+    let theirs = window(&server_settings, &child).bytes();
     let server = local::new_connection(&child, theirs, sys::random_u64()).ok()?;
-    local::set_options(&server, options(&settings));
+    local::set_options(&server, options);
     let client = local::join(&server, sock, ours).ok();
     if client.is_none()
         || device
@@ -90,7 +116,7 @@ pub fn connect_without_clc(registry: &Registry, sock: &Sock) -> Option<Arc<Conne
         return None;
     }
     child.announce_data();
-    open(client?, sock, options(&settings))
+    open(client?, sock, options)
 }
 
 /// Returns the server's end, if the client has created it in [`connect_without_clc`].

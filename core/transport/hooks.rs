@@ -165,7 +165,7 @@ pub fn apply_buffer_sizes(connection: &Connection, state: &mut State) {
     }
 }
 
-/// The connection's precise timer has fired. Returns whether its reader has to be woken.
+/// The connection's alarm has rung or was cancelled. Returns whether its reader has to be woken.
 pub fn end_batch(state: &mut State) -> bool {
     match &mut state.transport {
         Transport::Smcr(_) | Transport::Smcd(_) => false,

@@ -13,7 +13,7 @@ mod pairing;
 pub(super) use memory::{admit_all, after_read, chunk_added, widen_window};
 pub use pairing::{join, new_connection, peer_window, reject, set_options};
 
-use self::batching::{Batching, Wake, BATCH_BYTES, BATCH_MICROSECONDS};
+use self::batching::{Batching, Wake, BATCH_BYTES};
 use super::{Pieces, Sent, Transport, TransportInfo};
 use crate::{
     cdc::{Flow, Inbound, Message, Span},
@@ -199,7 +199,7 @@ fn delay_wake(reader: &Arc<Connection>, batching: &mut Batching, may_wait: bool)
             reader.cancel_alarm();
             false
         }
-        Wake::BeginBatch => reader.set_alarm(BATCH_MICROSECONDS) || !batching.end(),
+        Wake::BeginBatch(microseconds) => reader.set_alarm(microseconds) || !batching.end(),
     }
 }
 

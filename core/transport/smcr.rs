@@ -88,26 +88,29 @@ pub fn new_connection(
     sizing: RingSizing,
     options: Options,
 ) -> Result<Arc<Connection>> {
+    let ring_size = channel.rmbe.size.bytes();
+    let slot = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
+    let smcr = slot.write(Smcr {
+        ring: Ring {
+            pages: channel.rmbe.pages.clone(),
+            base: 0,
+        },
+        old_ring: None,
+        attachment: Some(Attachment {
+            tx: None,
+            channel,
+            receiver: Receiver::default(),
+            last_link: LinkId::default(),
+        }),
+        in_flight: 0,
+        validation_due: None,
+        review_due: None,
+        sizing,
+    });
     Connection::new(sock, |state| {
-        state.flow = Flow::new(channel.rmbe.size.bytes());
-        sizing.apply(&mut state.flow, options);
-        state.transport = Transport::Smcr(Smcr {
-            ring: Ring {
-                pages: channel.rmbe.pages.clone(),
-                base: 0,
-            },
-            old_ring: None,
-            attachment: Some(Attachment {
-                tx: None,
-                channel,
-                receiver: Receiver::default(),
-                last_link: LinkId::default(),
-            }),
-            in_flight: 0,
-            validation_due: None,
-            review_due: None,
-            sizing,
-        });
+        state.flow = Flow::new(ring_size);
+        smcr.sizing.apply(&mut state.flow, options);
+        state.transport = Transport::Smcr(smcr);
     })
 }
 
@@ -146,6 +149,14 @@ fn release_delivered(connection: &Arc<Connection>, state: &mut State, len: u32) 
 }
 
 impl Smcr {
+    #[inline]
+    fn of(transport: &mut Transport) -> Option<&mut Self> {
+        let Transport::Smcr(smcr) = transport else {
+            return None;
+        };
+        Some(smcr)
+    }
+
     #[inline]
     pub(super) fn is_attached(&self) -> bool {
         self.attachment.is_some()

@@ -8,7 +8,7 @@ use crate::{
     socket::SmcSocket,
     sys::{
         errno::ECONNABORTED,
-        net::{self, poll, Accept, FirstChild, Flag, Socket, TcpState},
+        net::{self, poll, Accept, EmptySocket, FirstChild, Flag, Socket, TcpState},
     },
     wire::Role,
 };
@@ -72,7 +72,7 @@ impl SmcSocket {
             listener.note_activity();
             self.process_pending_children(listener);
             if let Some(child) = listener.take_ready() {
-                child.hand_to_program(call)?;
+                self.keep_spare(listener, child.hand_to_program(call)?);
             } else if let Some(accepted) = listener.accept_plain(call) {
                 accepted?;
                 self.attach_plain_child(listener, call);
@@ -87,21 +87,25 @@ impl SmcSocket {
         Err(EINVAL)
     }
 
-    /// Completes `call` with this socket, which is a ready child.
-    fn hand_to_program(self: &Arc<Self>, call: &Accept<'_>) -> Result {
+    /// Completes `call` with this socket, which is a ready child. Returns the socket that it had.
+    fn hand_to_program(self: &Arc<Self>, call: &Accept<'_>) -> Result<EmptySocket> {
         let mut control = self.control.lock();
         let mut child = control.child.take().ok_or(ECONNABORTED)?;
         // The sock moves under the control lock, so that a handshake that is still running never
         // sees it between two sockets.
-        if let Err(owned) = call.complete(child.owned) {
-            child.owned = owned;
-            control.child = Some(child);
-            drop(control);
-            self.reset_unaccepted();
-            return Err(ECONNABORTED);
+        match call.complete(child.owned) {
+            Ok(emptied) => {
+                self.is_accepted.store(true, Relaxed);
+                Ok(emptied)
+            }
+            Err(owned) => {
+                child.owned = owned;
+                control.child = Some(child);
+                drop(control);
+                self.reset_unaccepted();
+                Err(ECONNABORTED)
+            }
         }
-        self.is_accepted.store(true, Relaxed);
-        Ok(())
     }
 
     /// Gives an accepted plain child a state that records why it is TCP, if its port is enabled.

@@ -6,19 +6,22 @@
 //! only while the program isn't accepting. If it is, TCP's children would have been accepted by
 //! then, and counting ours would let silent clients keep all others out.
 
-use super::Listener;
+use super::{Listener, LocalChild};
 use crate::{
     adopt,
     clc::Reason,
     socket::SmcSocket,
     sys::{
         self,
-        net::{Flag, TcpState},
+        net::{Flag, Sock, TcpState},
     },
     wire::Role,
 };
 use core::net::Ipv6Addr;
-use kernel::sync::atomic::{Full, Relaxed};
+use kernel::sync::{
+    atomic::{Full, Relaxed},
+    Arc,
+};
 
 /// With `SMC_LIMIT_HS`, new clients get TCP while this many children are not ready.
 const LOW_HANDSHAKE_LIMIT: u32 = 64;
@@ -80,24 +83,25 @@ impl Listener {
         has_room
     }
 
-    /// Counts a child that TCP is about to queue. `is_smc` is `None` if there is no such child.
-    pub fn child_created(&self, is_smc: Option<bool>) {
+    /// Counts the child that TCP is about to queue, if there is one.
+    pub fn child_created(self: &Arc<Self>, parent: &Arc<SmcSocket>, child: Option<&Sock>) {
         if self.extra_backlog.count() != self.ready.get() {
             self.update_backlog();
         }
-        match is_smc {
-            Some(true) => {
+        match child {
+            Some(child) if child.child_agreed_on_smc() => {
                 self.note_smc();
+                LocalChild::offer(parent, self, child);
                 self.queued_smc.increment();
             }
             // TCP doesn't record which SYN was refused SMC, so the refusals are attributed to the
             // next plain children.
-            Some(false) if sys::now().0 < self.refused_until.load(Relaxed) => {
+            Some(_) if sys::now().0 < self.refused_until.load(Relaxed) => {
                 if self.refused.try_decrement() {
                     self.refused_children.increment();
                 }
             }
-            Some(false) | None => {}
+            Some(_) | None => {}
         }
     }
 
@@ -113,7 +117,7 @@ impl Listener {
     pub fn classify_wake_up(&self) -> (bool, bool) {
         let queued_smc = self.queued_smc.get();
         let has_stopped = !self.sock.is(TcpState::Listening);
-        let needs_work = queued_smc != 0 || has_stopped;
+        let needs_work = self.needs_dequeuing() || has_stopped;
         let concerns_program =
             queued_smc == 0 || self.tcp_queue_length() > queued_smc || has_stopped;
         (needs_work, concerns_program)

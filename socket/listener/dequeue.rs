@@ -16,7 +16,7 @@ use crate::{
         net::{CloseMode, FirstChild, TcpState},
         WorkItem,
     },
-    wire::Role,
+    wire::{Instant, Role},
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -31,16 +31,20 @@ impl Listener {
 
     /// Takes the next SMC child from TCP's queue, gives it its state and its handshake, and adds it
     /// to the list. Fails with `EAGAIN` if there is none.
-    fn dequeue_next(self: &Arc<Self>, parent: &SmcSocket) -> Result<Arc<SmcSocket>> {
+    pub(super) fn dequeue_next(self: &Arc<Self>, parent: &SmcSocket) -> Result<Arc<SmcSocket>> {
         let mut waiting = self.dequeue_lock.lock();
         if waiting.is_none() {
             if !self.has_queued_smc() || parent.as_listener().is_none() {
                 return Err(EAGAIN);
             }
             self.negotiating.increment();
-            *waiting = Some(self.sock.take_smc_child().inspect_err(|_| {
-                self.negotiating.try_decrement();
-            })?);
+            *waiting = Some(
+                self.sock
+                    .take_smc_child(self.take_spare())
+                    .inspect_err(|_| {
+                        self.negotiating.try_decrement();
+                    })?,
+            );
         }
         // If an allocation fails, the child stays in `waiting` for the next attempt.
         let (owned, _) = waiting.as_ref().ok_or(EAGAIN)?;
@@ -76,17 +80,23 @@ impl SmcSocket {
                 Ok(child) if listener.queued_smc.get() == 0 => child.process_events(),
                 Ok(child) => child.queue(),
                 Err(EAGAIN | EINVAL) => return,
-                Err(_) => return self.retry_later(),
+                Err(_) => {
+                    self.queue_listener_at(sys::now().after(RETRY_MS));
+                    return;
+                }
             }
         }
     }
 
-    fn retry_later(self: &Arc<Self>) {
+    /// Runs the listener's work item at `deadline`. Returns false if it has stopped listening.
+    pub(super) fn queue_listener_at(self: &Arc<Self>, deadline: Instant) -> bool {
         // The lock keeps the timer from being set after the release has cancelled it.
         let control = self.control.lock();
-        if !control.released {
-            self.queue_at(sys::now().after(RETRY_MS));
+        let is_listening = !control.released && self.as_listener().is_some();
+        if is_listening {
+            self.queue_at(deadline);
         }
+        is_listening
     }
 
     /// Does the work that is queued for the listener and its children. Once a local client's

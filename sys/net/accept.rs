@@ -3,8 +3,8 @@
 //! One call of `accept`, which TCP or the protocol completes.
 
 use super::{
-    adoption::replace_ops, attachment::Attachment, registration::tables, sock::tcp_ops, OwnedSock,
-    Protocol, Registered, Sock, Socket,
+    adoption::replace_ops, attachment::Attachment, registration::tables, sock::tcp_ops,
+    EmptySocket, OwnedSock, Protocol, Registered, Sock, Socket,
 };
 use crate::sys::{errno::ECONNABORTED, invariant, raw};
 use kernel::{error::to_result, prelude::*, sync::Arc};
@@ -134,8 +134,9 @@ impl<'a> Accept<'a> {
         unsafe { replace_ops(self.new, from, tables(ipv6).ops.get()) }
     }
 
-    /// Completes the call with a child that has left TCP's queue. On failure it returns the child.
-    pub fn complete(&self, child: OwnedSock) -> Result<(), OwnedSock> {
+    /// Completes the call with a child that has left TCP's queue, and returns the socket that the
+    /// child was in. On failure it returns the child.
+    pub fn complete(&self, child: OwnedSock) -> Result<EmptySocket, OwnedSock> {
         if !self.is_empty() {
             return Err(child);
         }
@@ -144,8 +145,7 @@ impl<'a> Accept<'a> {
             return Err(child);
         }
         // SAFETY: The socket is empty, and has our operations or is about to get them.
-        unsafe { child.graft_onto(self.listener, self.new) };
-        Ok(())
+        Ok(unsafe { child.graft_onto(self.listener, self.new) })
     }
 
     /// Returns the call's result. The socket layer relies on the new socket having a sock exactly

@@ -105,11 +105,11 @@ impl Sock {
 
     /// Takes the first child that has agreed on SMC, and returns it with the number of children
     /// before it. Fails with `EAGAIN` if there is none. If another thread accepts meanwhile, the
-    /// result may be the wrong child. Sleeps.
-    pub fn take_smc_child(&self) -> Result<(OwnedSock, u32)> {
+    /// result may be the wrong child. The child goes into `spare`, or else a new socket. Sleeps.
+    pub fn take_smc_child(&self, spare: Option<EmptySocket>) -> Result<(OwnedSock, u32)> {
         sys::might_sleep();
         let accept = self.tcp_proto().accept.ok_or(EOPNOTSUPP)?;
-        let socket = EmptySocket::new(self)?;
+        let socket = spare.map_or_else(|| EmptySocket::new(self), Ok)?;
         let passed = self.with_accept_queue(|| {
             // SAFETY: The queue is locked, and its children are the TCP socks that the test needs.
             unsafe { raw::rs_accept_queue_promote(self.as_raw(), Some(has_agreed)) }

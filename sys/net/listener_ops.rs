@@ -238,7 +238,7 @@ unsafe extern "C" fn syn_recv_sock<P: Protocol, const TABLE: usize>(
     };
     // SAFETY: The function is the one that this replaces, and gets the same arguments.
     let child = unsafe { create(sk, skb, request, route, unhash, owned, init) };
-    let mut is_smc = None;
+    let mut queued = None;
     if !child.is_null() {
         // SAFETY: The child is a full TCP sock, and our caller gets a reference on it.
         let sock = unsafe { Sock::from_raw(child) };
@@ -248,10 +248,10 @@ unsafe extern "C" fn syn_recv_sock<P: Protocol, const TABLE: usize>(
         unsafe { smc_option::server::pass_to_child(request, child) };
         // SAFETY: TCP has set `owned`, since it returned a child.
         if unsafe { *owned } {
-            is_smc = Some(sock.child_agreed_on_smc());
+            queued = Some(sock);
         }
     }
     // SAFETY: A listener is a full TCP sock, and `P` is the registered protocol.
-    unsafe { with_state::<P, _>(sk, |state| state.child_created(is_smc)) };
+    unsafe { with_state::<P, _>(sk, |state| P::child_created(state, queued)) };
     child
 }

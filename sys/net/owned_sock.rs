@@ -8,12 +8,16 @@ use core::{mem::ManuallyDrop, ptr};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// A socket without a file or operations. A sock in it uses its wait queue but doesn't point to it,
-/// so a sockmap treats the sock like any other that has yet to be accepted.
+/// so a sockmap treats the sock like any other that has yet to be accepted. Dropping it
+/// sleeps.
 ///
 /// # Invariants
 ///
 /// It owns the socket.
-pub(super) struct EmptySocket(*mut raw::socket);
+pub struct EmptySocket(*mut raw::socket);
+
+// SAFETY: Any thread may use and release a socket.
+unsafe impl Send for EmptySocket {}
 
 impl EmptySocket {
     /// Allocates a socket of the same family as `like`. Sleeps.
@@ -53,9 +57,6 @@ impl Drop for EmptySocket {
 /// The socket holds a TCP sock, which nobody else will close.
 pub struct OwnedSock(EmptySocket);
 
-// SAFETY: Any thread may use and release a socket.
-unsafe impl Send for OwnedSock {}
-
 impl OwnedSock {
     fn socket(&self) -> *mut raw::socket {
         self.0 .0
@@ -79,12 +80,16 @@ impl OwnedSock {
     }
 
     /// Moves the sock and its state to the new socket of an `accept`. The sock joins the cgroup of
-    /// the current task. Sleeps.
+    /// the current task. Returns the socket that the sock has left. Sleeps.
     ///
     /// # Safety
     ///
     /// `socket` is empty, and has our operations or is about to get them.
-    pub(super) unsafe fn graft_onto(self, listener: &Socket, socket: *mut raw::socket) {
+    pub(super) unsafe fn graft_onto(
+        self,
+        listener: &Socket,
+        socket: *mut raw::socket,
+    ) -> EmptySocket {
         // From here on it is the new socket that closes the sock.
         let this = ManuallyDrop::new(self);
         let sock = this.sock();
@@ -96,7 +101,7 @@ impl OwnedSock {
         });
         sock.notify_other_user();
         // INVARIANT: `this` is never dropped, so the ownership of its socket moves here.
-        drop(EmptySocket(this.socket()));
+        EmptySocket(this.socket())
     }
 }
 

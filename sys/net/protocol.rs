@@ -102,9 +102,8 @@ pub trait Protocol: Send + Sync + Sized + 'static {
     fn offers_smc(&self, client: Option<Ipv6Addr>) -> bool;
     /// Returns whether TCP may create a child that will negotiate. If so, `child_created` follows.
     fn admit_child(&self) -> bool;
-    /// Called after TCP has tried to create a child. If it has one to queue, `is_smc` says whether
-    /// that has agreed on SMC.
-    fn child_created(&self, is_smc: Option<bool>);
+    /// Called after TCP has tried to create a child, with the one that it will queue. That is locked.
+    fn child_created(this: &Arc<Self>, child: Option<&Sock>);
     /// Called just before TCP stops listening and empties its queue. Interrupts may be off.
     fn listen_stopping(&self);
 }

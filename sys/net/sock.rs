@@ -206,7 +206,13 @@ impl Sock {
     pub fn local_peer(&self) -> Option<ARef<Self>> {
         let peer = self.find_reverse()?;
         // Address translation can give an unrelated connection the same addresses.
-        (self.expects_from(&peer) && peer.expects_from(self)).then_some(peer)
+        self.is_peer_of(&peer).then_some(peer)
+    }
+
+    /// Returns whether `other` is established, and each sock expects the other's next sequence
+    /// number. Translation of addresses and ports leaves those as they are.
+    pub fn is_peer_of(&self, other: &Self) -> bool {
+        other.is(TcpState::Established) && self.expects_from(other) && other.expects_from(self)
     }
 
     /// Looks up the established sock that has this one's addresses and ports the other way round.

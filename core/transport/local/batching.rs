@@ -6,8 +6,11 @@
 //! and that wakes the reader, however it waits. The bytes can be read at once all the same. The
 //! writer's `TCP_NODELAY` turns this off, as it does Nagle's algorithm.
 
-/// The longest time for which a wake-up waits. A sleep of a program's own may be as late.
-pub const BATCH_MICROSECONDS: u32 = 50;
+/// How long a wake-up waits at first. A sleep of a program's own may be as late.
+const SHORT_MICROSECONDS: u32 = 50;
+/// How long it waits after a batch of `MANY_WRITES`, whose writer can't have paused for long.
+const LONG_MICROSECONDS: u32 = 100;
+const MANY_WRITES: u16 = 8;
 /// With this many unread bytes the reader is woken at once.
 pub const BATCH_BYTES: u32 = 128 << 10;
 /// The first batch begins after this many wake-ups in a row with no reply.
@@ -23,8 +26,8 @@ pub enum Wake {
     Now,
     /// It wakes the reader, and stops the timer.
     EndBatch,
-    /// It sets the timer.
-    BeginBatch,
+    /// It sets the timer for this many microseconds.
+    BeginBatch(u32),
 }
 
 /// The reader's state.
@@ -35,6 +38,7 @@ pub struct Batching {
     /// The number of wake-ups since the reader last wrote, or a batch failed.
     streak: u16,
     failures: u8,
+    had_many_writes: bool,
 }
 
 impl Batching {
@@ -71,7 +75,11 @@ impl Batching {
             Wake::Now
         } else if self.is_on() {
             self.writes = 1;
-            Wake::BeginBatch
+            Wake::BeginBatch(if self.had_many_writes {
+                LONG_MICROSECONDS
+            } else {
+                SHORT_MICROSECONDS
+            })
         } else {
             self.streak = self.streak.wrapping_add(1);
             Wake::Now
@@ -80,11 +88,13 @@ impl Batching {
 
     /// Ends the present batch, and returns whether there was one.
     pub fn end(&mut self) -> bool {
-        match core::mem::take(&mut self.writes) {
+        let writes = core::mem::take(&mut self.writes);
+        match writes {
             0 => return false,
             LEAST_WRITES.. => self.failures = 0,
             _ => (self.streak, self.failures) = (0, self.failures.saturating_add(1)),
         }
+        self.had_many_writes = writes >= MANY_WRITES;
         true
     }
 }

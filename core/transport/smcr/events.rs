@@ -27,12 +27,12 @@ const VALIDATION_MS: u32 = 2000;
 impl ib::Owner for Connection {
     fn received(self: Arc<Self>, record: &Record<'_>, link: LinkId) {
         self.update(|state, effects| {
-            let Transport::Smcr(Smcr {
+            let Some(Smcr {
                 attachment: Some(attachment),
                 ring,
                 validation_due,
                 ..
-            }) = &mut state.transport
+            }) = Smcr::of(&mut state.transport)
             else {
                 return;
             };
@@ -106,10 +106,10 @@ fn apply_and_release(
 ) {
     loop {
         connection.apply(state, effects, &message);
-        let Transport::Smcr(Smcr {
+        let Some(Smcr {
             attachment: Some(attachment),
             ..
-        }) = &mut state.transport
+        }) = Smcr::of(&mut state.transport)
         else {
             return;
         };

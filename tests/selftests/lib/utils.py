@@ -2,13 +2,13 @@
 
 import ctypes
 import fcntl
+import os
 import random
 import select
 import socket
 import struct
-import termios
-import os
 import tempfile
+import termios
 import time
 from collections import namedtuple
 from contextlib import contextmanager, suppress

@@ -7,7 +7,8 @@ import resource
 import select
 import socket
 import struct
-from contextlib import suppress
+import subprocess
+from contextlib import contextmanager, suppress
 
 from lib.cases import needs
 from lib.harness import in_child, main
@@ -22,12 +23,12 @@ from lib.mock_peer import (
     receive,
     receive_decline,
 )
-from lib.smc_info import Mode, info
+from lib.smc_info import Mode, extensions, info
 from lib.smcctl import listing
 from lib.sock_diag import DMBINFO, listed
 from lib.sockets import read_exactly, read_to_end, ready, tcp_data_segments
 from lib.streams import exchange
-from lib.sysctls import read
+from lib.sysctls import read, write
 from lib.topology import Service, cable, hosts
 from lib.utils import eventually, file_with, pattern, send_part
 
@@ -75,20 +76,48 @@ def test_a_nonblocking_connect_is_over_at_once(net):
     net.prove(client, net.accept(listener))
 
 
-def test_ends_in_two_namespaces_meet_by_messages(net):
+@contextmanager
+def two_namespaces():
     with hosts(2) as (one, other):
         cable(one, "c0", other, "s0")
         one.ip("address add 10.0.0.1/24 dev c0")
         other.ip("address add 10.0.0.2/24 dev s0")
-        client, server = Service(net, one, other, "10.0.0.2").connect()
-        exchange([client, server], MIB)
+        yield one, other
+
+
+def assert_meet(net, one, service, messages):
+    client, server = service.connect()
+    exchange([client, server], MIB)
+    with one:
+        net.prove(client, server)
+        assert tcp_data_segments() == messages
+        assert local_groups() == 2
+    client.sendall(b"last")
+    client.close()
+    assert read_to_end(server) == b"last"
+
+
+def test_ends_in_two_namespaces_send_no_message(net):
+    with two_namespaces() as (one, other):
+        assert_meet(net, one, Service(net, one, other, "10.0.0.2"), messages=0)
+
+
+def test_ends_that_a_delay_keeps_apart_meet_by_messages(net):
+    with two_namespaces() as (one, other):
         with one:
-            net.prove(client, server)
-            assert tcp_data_segments() == 2, "a Proposal and a Confirm"
-            assert local_groups() == 2
-        client.sendall(b"last")
-        client.close()
-        assert read_to_end(server) == b"last"
+            subprocess.check_call("tc qdisc add dev c0 root netem delay 50ms".split())
+        # These are a Proposal and a Confirm.
+        assert_meet(net, one, Service(net, one, other, "10.0.0.2"), messages=2)
+
+
+def test_ends_in_two_namespaces_use_the_extensions_that_both_allow(net):
+    with two_namespaces() as (one, other):
+        service = Service(net, one, other, "10.0.0.2")
+        assert all(extensions(end)[1] for end in service.connect())
+        with other:
+            write("ece_mask", 0)
+        for end in service.connect():
+            assert (info(end).mode, extensions(end)[1]) == (Mode.D, 0)
 
 
 def test_a_token_joins_one_client_alone(net):

@@ -3,10 +3,8 @@
 import errno
 import mmap
 import os
-import random
 import socket
 import struct
-import tempfile
 from select import POLLERR, POLLIN, POLLRDHUP
 from socket import IPPROTO_TCP, MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, MSG_WAITALL, SOL_SOCKET
 

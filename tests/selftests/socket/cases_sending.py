@@ -7,7 +7,6 @@ import random
 import signal
 import socket
 import struct
-import tempfile
 from select import POLLERR, POLLIN
 from socket import IPPROTO_TCP, MSG_DONTWAIT, MSG_MORE, SOL_SOCKET
 
