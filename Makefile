@@ -29,9 +29,9 @@ In the lab, which sets itself up on first use (docs/testing.md):
   make test-vectors VECTORS=FILE  parse a file of recorded SMC messages
   make fuzz [ONLY=clc,llc,cdc,stream,extensions,returns,markers] [CPU_SECONDS=600]
                                   fuzz the protocol's parsers and state machines
-  make bench [MEASURE=icount,memory,scale,left_on,time,programs,peers] [TRANSPORT=d,dibs,r]
-             [STACKS=rs,c,tcp,unix] [WORKLOADS=NAMES] [ROUNDS=N] [JOBS=N] [PUBLISH=1]
-                                  compare with the C module, TCP and Unix sockets
+  make bench [MEASURE=shapes,sizes,requests,idle,left_on,icount,memory,scale,time,programs,peers]
+             [TRANSPORT=d,dibs,r] [STACKS=rs,c,tcp,unix] [WORKLOADS=NAMES] [ROUNDS=N] [JOBS=N] [PUBLISH=1]
+                                  compare with TCP, Unix sockets and the C module
   make module [KERNEL=debug]      only build the module, for a lab kernel
   make lint                       check formatting and run the linters
   make fmt                        format the Rust and Python sources

@@ -9,6 +9,7 @@ from multiprocessing.pool import ThreadPool
 
 from lab import bench_chart, bench_report
 from lab.bench_results import (
+    EVERY_SIZE,
     LEFT_ON,
     MEMORY,
     MODULES,
@@ -16,6 +17,8 @@ from lab.bench_results import (
     PAIRS,
     PROGRAMS,
     REMOTE,
+    REQUESTS,
+    SHAPES,
     TIMED,
     Results,
 )
@@ -32,9 +35,18 @@ class Part:
     # The default is the one that both modules run on.
     kernel: str = "fast"
     stacks: tuple[str, ...] = (*MODULES, *OTHER_STACKS)
+    program: str = "bench-workloads"
+
+
+def on_stock(workloads: tuple[str, ...], passes: int, *others: str) -> Part:
+    return Part(workloads, ("d",), passes, "stock", ("rs", *others), "bench-stock")
 
 
 PARTS = {
+    "shapes": on_stock(SHAPES, 3, "tcp", "unix"),
+    "sizes": on_stock(EVERY_SIZE, 1, "tcp", "unix"),
+    "requests": on_stock(REQUESTS, 1, "tcp"),
+    "idle": on_stock(("idle_kib",), 1, "tcp"),
     "icount": Part(TIMED, ("d", "dibs", "r"), passes=3),
     "memory": Part(MEMORY, ("d", "dibs", "r"), passes=1),
     "scale": Part(("crowd",), ("d", "r"), passes=1),
@@ -62,7 +74,7 @@ class Boot:
     def run(self) -> dict[str, dict[str, list[float]]]:
         """The samples, by stack and workload."""
         start, lists = time.monotonic(), (",".join(self.stacks), ",".join(self.workloads))
-        command = ["bench-workloads", self.part, str(self.rounds), *lists]
+        command = [PARTS[self.part].program, self.part, str(self.rounds), *lists]
         samples: dict[str, dict[str, list[float]]] = {}
         options = ["--kernel", PARTS[self.part].kernel, "--transport", self.transport]
         output = guest_output([*options, *self.options], command)
@@ -114,7 +126,7 @@ def plan(args: argparse.Namespace) -> list[Boot]:
         transports: list[str] = args.transport or list(part.transports)
         if name in ("programs", "peers"):
             transports = [it for it in transports if (it == "r") == (name == "peers")]
-        if name == "left_on":
+        if part.kernel == "stock":
             transports = [it for it in transports if it == "d"]
         if name in args.measure and transports:
             boots += (counted_boots if part.passes else timed_boots)(name, transports, args)
@@ -166,6 +178,7 @@ def main() -> int:
     print("\n\n".join(f"{title}\n\n{text}" for title, text in tables.items()))
     if args.publish:
         bench_report.publish(tables, results.path.with_suffix(".md"))
+        bench_report.publish(bench_report.headline(results), CHECKOUT / "README.md")
     if chart := bench_chart.draw(results):
         results.path.with_suffix(".svg").write_text(chart)
     say(f"kept in {results.path.with_suffix('.*')}")

@@ -1,32 +1,41 @@
-"""Draws the benchmark's chart: each cost as a share of the C module's."""
+"""Draws the benchmark's chart: smc_rs's costs as a share of TCP's, a Unix socket's and C's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lab.bench_results import PROGRAMS, TARGETS, TIMED, TRANSPORT_TITLES, Results
+from lab.bench_results import APART, REQUESTS, SHAPES, TIMED, Results
 
 # In pixels.
-MARGIN, LABEL, PANEL, TOP, ROW, BAR = 16, 100, 290, 96, 36, 12
-# The length of the C module's bar. A longer one is cut at LONGEST times that.
-WHOLE, LONGEST = 100, 1.4
-INK, OURS, THEIRS = "#24292f", "#0b62c4", "#b4bac1"
+MARGIN, LABEL, PANEL, TOP, ROW, BAR = 16, 150, 335, 96, 30, 11
+# The length of a bar for an equal cost. A longer one is cut at LONGEST times that.
+WHOLE, LONGEST = 90, 1.5
+INK = "#24292f"
+BASELINES = {"TCP": "#0b62c4", "Unix socket": "#b4bac1", "C module": "#1a7f37"}
 
 
 @dataclass(frozen=True)
 class Row:
     workload: str
-    ours: float
-    tcp: float | None
-    target: float | None
+    # By the name of the baseline.
+    shares: dict[str, float]
 
 
-def rows(results: Results, transport: str, cases: list[tuple[str, str]]) -> Iterator[Row]:
-    for part, name in cases:
-        ours = results.share(part, f"rs {transport}", f"c {transport}", name)
-        # TCP on the loopback is no measure of a network's transport.
-        tcp = results.share(part, "tcp", f"c {transport}", name) if transport == "d" else None
-        if ours is not None:
-            yield Row(name, ours, tcp, TARGETS[transport].get(name))
+def row(title: str, shares: dict[str, float | None]) -> Row:
+    return Row(title, {name: share for name, share in shares.items() if share is not None})
+
+
+def on_stock(results: Results, part: str, workloads: tuple[str, ...]) -> Iterator[Row]:
+    for name in workloads:
+        tcp, unix = (results.share(part, "rs d", other, name) for other in ("tcp", "unix"))
+        title = f"{name.removeprefix(APART)}, veth" if name.startswith(APART) else name
+        yield row(title, {"TCP": tcp, "Unix socket": unix})
+
+
+def on_the_same_device(results: Results) -> Iterator[Row]:
+    for transport, title in ("dibs", "DIBS"), ("r", "SMC-R"):
+        for name in TIMED:
+            share = results.share("icount", f"rs {transport}", f"c {transport}", name)
+            yield row(f"{name}, {title}", {"C module": share})
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
@@ -51,34 +60,29 @@ def panel(left: int, titles: tuple[str, str], rows: list[Row]) -> Iterator[str]:
     for number, row in enumerate(rows):
         y = TOP + number * ROW
         yield text(x - 6, y + BAR - 2, row.workload, ' text-anchor="end"')
-        yield from bar(x, y, row.ours, OURS)
-        if row.tcp is not None:
-            yield from bar(x, y + BAR + 2, row.tcp, THEIRS)
-        if row.target:
-            yield box(x + row.target * WHOLE - 1, y - 3, 2, BAR + 5, "#d1451b")
+        for line, (baseline, share) in enumerate(row.shares.items()):
+            yield from bar(x, y + line * (BAR + 1), share, BASELINES[baseline])
     yield box(x + WHOLE, TOP - 6, 1, len(rows) * ROW, INK)
-    yield text(x + WHOLE, TOP + len(rows) * ROW + 8, "C module", ' text-anchor="middle"')
+    yield text(x + WHOLE, TOP + len(rows) * ROW + 8, "equal", ' text-anchor="middle"')
 
 
 def legend() -> Iterator[str]:
-    yield text(MARGIN, 24, "Cost as a share of the C module's", ' font-weight="bold"')
+    yield text(MARGIN, 24, "smc_rs's guest instructions, as a share of", ' font-weight="bold"')
     yield text(MARGIN, 40, "Shorter is better")
-    for number, (name, colour) in enumerate((("smc_rs", OURS), ("TCP", THEIRS))):
-        yield box(300 + 80 * number, 14, BAR, BAR, colour)
-        yield text(318 + 80 * number, 24, name)
-    yield box(450, 12, 2, BAR + 4, "#d1451b")
-    yield text(458, 24, "target")
+    for number, (name, colour) in enumerate(BASELINES.items()):
+        yield box(320 + 100 * number, 14, BAR, BAR, colour)
+        yield text(336 + 100 * number, 24, name)
 
 
 def draw(results: Results) -> str | None:
     """SVG, or None if there is nothing to compare."""
-    counted = [*(("icount", name) for name in TIMED), ("memory", "idle_kib")]
-    panels = {
-        (TRANSPORT_TITLES[it], "Guest instructions, and memory"): list(rows(results, it, counted))
-        for it in TARGETS
+    stock = "The local device, on Debian's kernel"
+    every = {
+        ("Shapes of traffic", stock): on_stock(results, "shapes", SHAPES),
+        ("Programs, for each request", stock): on_stock(results, "requests", REQUESTS),
+        ("Both modules on the same device", "The lab's kernel"): on_the_same_device(results),
     }
-    timed = [("programs", name) for name in PROGRAMS]
-    panels["Programs on SMC-D", "Wall time in an emulated guest"] = list(rows(results, "d", timed))
+    panels = {titles: [it for it in rows if it.shares] for titles, rows in every.items()}
     panels = {titles: rows for titles, rows in panels.items() if rows}
     if not panels:
         return None

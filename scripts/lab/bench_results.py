@@ -1,4 +1,4 @@
-"""The benchmark's names and targets, and the file that keeps its samples from run to run."""
+"""The benchmark's names, and the file that keeps its samples from run to run."""
 
 import json
 import re
@@ -13,27 +13,30 @@ MODULES = {"rs": "smc_rs", "c": "C"}
 OTHER_STACKS = {"tcp": "TCP", "unix": "Unix"}
 # Between two guests: the client's stack and the server's.
 PAIRS = ("c-c", "rs-c", "c-rs", "rs-rs", "tcp-tcp")
-TRANSPORT_TITLES = {"d": "SMC-D", "dibs": "DIBS", "r": "SMC-R"}
+TRANSPORT_TITLES = {"d": "Local", "dibs": "DIBS", "r": "SMC-R"}
 
 TIMED = ("round_trip", "round_trip_x64", "write_64", "write_64k", "connection")
 MEMORY = ("idle_kib", "rested_kib")
 PROGRAMS = ("redis_1", "redis_50", "nginx")
 REMOTE = ("round_trip", "send_64k", "receive_64k", "connection")
-# On the stock kernel, against TCP.
-OTHER_PORT = ("other_round_trip", "other_connection")
-LEFT_ON = (*OTHER_PORT, "accept_deep", "close_deep", "declined_write")
 
-# The most that smc_rs may cost, as a share of the C module's cost.
-TARGETS = {
-    "d": dict(zip(TIMED + MEMORY, (0.90, 0.75, 0.50, 0.80, 0.70, 0.25, 0.25), strict=True)),
-    "r": dict(zip(TIMED + MEMORY[:1], (0.70, 0.60, 0.80, 1.00, 0.60, 0.40), strict=True)),
-}
-WALL_TIME_TARGET = 1.00
-PEER_TARGET = 1.05
-# The most that an operation may cost among 10,000 connections, as a share of that among 1,000.
-SCALE_TARGET = 1.20
-# The most that TCP may cost beside an enabled port, as a share of its cost without the module.
-OTHER_PORT_TARGET = 1.03
+# The rest are measured on the stock kernel, against TCP.
+LEFT_ON = ("other_round_trip", "other_connection", "accept_deep", "close_deep", "declined_write")
+APART = "containers_"
+SHAPES = (
+    *(f"stream_{size}" for size in (64, 2049, 4096, 16384, 1048576)),
+    *("to_epoll_64", "nodelay_64", "reply_4096", "reply_65536"),
+    *("sendfile_4096", "sendfile_65536", "spliced_65536"),
+    *("connection_4096", f"{APART}connection_4096", "queue_4000"),
+)
+SIZED_SHAPES = ("stream", "to_epoll", "nodelay", "reply", "sendfile", "spliced", "connection")
+SIZES = (1, 300, 1500, 4097, 8193, 30000, 200000, 4194304)
+EVERY_SIZE = tuple(f"{shape}_{size}" for shape in SIZED_SHAPES for size in SIZES)
+SERVERS = ("redis", "nginx_sendfile", "nginx_close", "haproxy_splice", "pgbench")
+REQUESTS = tuple(f"{place}{name}" for place in ("", APART) for name in SERVERS)
+
+# Two series whose ranges overlap have a ratio only if both ranges are narrower than this.
+NARROW = 0.05
 
 
 class Series(TypedDict):
@@ -89,7 +92,22 @@ class Results:
         return statistics.median(samples) if samples else None
 
     def share(self, part: str, stack: str, baseline: str, workload: str) -> float | None:
-        return ratio(self.median(part, stack, workload), self.median(part, baseline, workload))
+        """The ratio of the medians, unless the spread of the samples doesn't support one."""
+        ours, theirs = (self.samples(part, it, workload) for it in (stack, baseline))
+        if not ours or not theirs:
+            return None
+        are_apart = max(ours) < min(theirs) or max(theirs) < min(ours)
+        are_narrow = all(max(it) - min(it) <= NARROW * min(it) for it in (ours, theirs))
+        if not are_apart and not are_narrow:
+            return None
+        return ratio(statistics.median(ours), statistics.median(theirs))
+
+    def share_of_best(self, part: str, workload: str) -> float | None:
+        """Against the better of TCP and a Unix socket. Only TCP makes a connection as SMC does."""
+        is_about_connecting = "connection" in workload or "queue" in workload
+        baselines = ["tcp"] if is_about_connecting else list(OTHER_STACKS)
+        shares = (self.share(part, "rs d", it, workload) for it in baselines)
+        return max((it for it in shares if it is not None), default=None)
 
     def stale(self) -> list[str]:
         old = [name for name, it in self.series.items() if it["sources"] not in ("", self.sources)]

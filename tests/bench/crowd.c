@@ -5,10 +5,11 @@
 
 #include <sys/resource.h>
 
-#define USAGE "usage: crowd tcp|unix|smc LOCAL_IPV4 scale|rested [CONNECTIONS]"
+#define USAGE "usage: crowd tcp|unix|smc LOCAL_IPV4 scale|rested|idle [CONNECTIONS]"
 // How many connections are few, and how many connects one figure is the mean of.
 #define FEW 1000
 #define MANY 10000
+#define MOST 100000
 #define REST_SECONDS 10
 
 static int *fds, opened;
@@ -116,15 +117,45 @@ static void rested(int count)
 	printf("rested_kib %.1f\n", each);
 }
 
+// KiB for each connection (both ends), just after one round trip on each.
+static void idle(int count)
+{
+	long before = free_kib(), segments;
+	double each;
+
+	for (; opened < count; ask(fds[opened++], 0, 0)) {
+		// One address has too few ports.
+		struct sockaddr_in from = { AF_INET, 0, { htonl(INADDR_LOOPBACK + opened / FEW) }, {} };
+
+		fds[opened] = MUST(socket(family, SOCK_STREAM, 0));
+		if (family != AF_UNIX)
+			MUST(bind(fds[opened], (void *)&from, sizeof(from)));
+		MUST(connect(fds[opened], (void *)&address, address_len));
+	}
+	each = (double)(before - free_kib()) / count;
+	segments = tcp_data_segments();
+	message_each(1);
+	if (fallen_back(segments, 1))
+		FAIL("SMC fell back to TCP");
+	printf("idle_kib %.2f\n", each);
+}
+
+static const struct {
+	const char *name;
+	void (*run)(int count);
+	int count;
+} workloads[] = { { "scale", scale, MANY }, { "rested", rested, FEW }, { "idle", idle, MOST }, {} };
+
 int main(int argc, char **argv)
 {
+	typeof(*workloads) *workload = workloads;
 	int count;
 
-	if (argc < 4 || argc > 5 || (strcmp(argv[3], "scale") && strcmp(argv[3], "rested")))
+	while (argc >= 4 && workload->name && strcmp(argv[3], workload->name))
+		workload++;
+	if (argc < 4 || argc > 5 || !workload->name)
 		FAIL(USAGE);
-	void (*workload)(int) = strcmp(argv[3], "scale") ? rested : scale;
-
-	count = argc > 4 ? atoi(argv[4]) : workload == scale ? MANY : FEW;
+	count = argc > 4 ? atoi(argv[4]) : workload->count;
 	if (count < FEW)
 		FAIL("a crowd is %d connections or more", FEW);
 	MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ count + 64, count + 64 }));
@@ -134,7 +165,7 @@ int main(int argc, char **argv)
 	aim_at(argv[1], argv[2], 0);
 	pid_t server = start_server(serve);
 
-	workload(count);
+	workload->run(count);
 	kill(server, SIGKILL);
 	waitpid(server, 0, 0);
 	return 0;

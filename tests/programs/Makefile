@@ -3,9 +3,9 @@
 
 CFLAGS := -O2 -Wall -I../../include/uapi
 
-all: $(addprefix $(OUTPUT)/,yardstick crowd exchange waiting smc-preload.so echo-static echo-go)
+all: $(addprefix $(OUTPUT)/,yardstick breadth crowd exchange waiting smc-preload.so echo-static echo-go)
 
-$(OUTPUT)/yardstick: ../bench/yardstick.c
+$(OUTPUT)/yardstick $(OUTPUT)/breadth: $(OUTPUT)/%: ../bench/%.c
 	$(CC) $(CFLAGS) -o $@ $<
 
 $(OUTPUT)/%: ../bench/%.c ../bench/service.h
