@@ -253,5 +253,17 @@ def test_smcctl_refuses_and_changes_nothing(net):
         assert listing("exclude") == before
 
 
+def test_commands_that_run_at_once_lose_no_change(net):
+    ports = range(7000, 7024, 2)
+    with Namespace(net, ""):
+        for command, sysctl in (["exclude", "add"], "exclude_ports"), (["enable"], "adopt_ports"):
+            runs = [
+                subprocess.Popen(["smcctl", *command, str(port)], stdout=subprocess.DEVNULL)
+                for port in ports
+            ]
+            assert [run.wait() for run in runs] == [0] * len(ports)
+            assert (sysctls.DIRECTORY / sysctl).read_text().strip() == ",".join(map(str, ports))
+
+
 if __name__ == "__main__":
     main(globals(), needs=needs(module="rs", transport="d", stack=("af_smc", "ipproto")))

@@ -8,6 +8,7 @@ use crate::{
     kernel::{
         adoption,
         module::{self, Module},
+        namespaces,
     },
     output,
     ports::Ports,
@@ -35,8 +36,10 @@ pub fn disable(ports: &Ports, as_json: bool) -> Result {
 }
 
 fn change(edit: impl FnOnce(Ports) -> Ports, as_json: bool) -> Result {
+    let turn = namespaces::take_turn();
     let ports = edit(adoption::ports()?);
     adoption::set_ports(&ports)?;
+    drop(turn);
     if as_json {
         output::print_json(&json!({ "ports": ports.to_string() }))
     } else {

@@ -4,7 +4,10 @@
 
 use crate::{
     error::{Error, Result},
-    kernel::exclusions::{self, Exclusions, Peers},
+    kernel::{
+        exclusions::{self, Exclusions, Peers},
+        namespaces,
+    },
     output,
     ports::Ports,
 };
@@ -83,14 +86,17 @@ fn item(text: &str) -> std::result::Result<Exclusions, String> {
 }
 
 pub fn run(Arguments { action }: Arguments, as_json: bool) -> Result {
+    let action = action.unwrap_or(Action::List);
+    let turn = (!matches!(action, Action::List)).then(namespaces::take_turn);
     let old = exclusions::read()?;
-    let new = match action.unwrap_or(Action::List) {
+    let new = match action {
         Action::List => old.clone(),
         Action::Add(items) => with(&old, items)?,
         Action::Remove(items) => without(&old, items)?,
         Action::Flush => Exclusions::default(),
     };
     exclusions::replace(&old, &new)?;
+    drop(turn);
     if as_json {
         output::print_json(&new.json())
     } else {

@@ -18,6 +18,8 @@ use std::{
         unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
 };
 
 const OWN: &str = "/proc/thread-self/ns/net";
@@ -26,6 +28,23 @@ pub const NAMED: &str = "/run/netns";
 /// This is `NET_NS_INIT_INO`, which Debian 13's headers lack.
 const INITIAL_INODE: u64 = 0xefff_fff9;
 const INITIAL_NAME: &str = "host";
+const TURN_WAIT: Duration = Duration::from_secs(10);
+
+/// Keeps other runs of `smcctl` from changing this namespace's lists, until the file is closed.
+///
+/// Any user may hold that lock, so after `TURN_WAIT` the caller goes on without it.
+pub fn take_turn() -> Option<File> {
+    let (file, start) = (File::open(OWN).ok()?, Instant::now());
+    // SAFETY: The descriptor is open, and the call touches no memory.
+    while unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } != 0 {
+        let is_held = io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock;
+        if !is_held || start.elapsed() > TURN_WAIT {
+            return None;
+        }
+        thread::sleep(Duration::from_millis(5));
+    }
+    Some(file)
+}
 
 #[derive(Clone)]
 pub struct Namespace {
