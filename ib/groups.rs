@@ -234,15 +234,17 @@ impl Groups {
         }
     }
 
-    /// On a client, returns whether to propose SMC-R to the `server` at `address`. A server whose
-    /// first contacts have failed is still tried if a group with it is up.
-    pub fn may_propose(
+    /// On a client, chooses one of the `own_ids` to propose to the server at `address`. A server
+    /// keeps a group for each ID, so this spreads the connections to one that doesn't do so itself.
+    /// Returns `None` if first contacts with the server have just failed, and no group with it is up.
+    pub fn choose_peer_id(
         &self,
         namespace: u64,
         address: Ipv6Addr,
         path: &Path,
-        server: &Peer,
-    ) -> bool {
+        first_id: PeerId,
+        own_ids: impl ExactSizeIterator<Item = PeerId>,
+    ) -> Option<PeerId> {
         sys::might_sleep();
         let peer = PeerKey {
             namespace,
@@ -252,29 +254,24 @@ impl Groups {
         let mut groups = self.groups.lock();
         let works =
             |group: &Arc<Group>| group.key.path == *path && group.status(None) == Status::Up;
-        groups.failures.may_try(server) || groups.with_peer(&peer).iter().any(works)
+        let may_propose = groups.failures.may_try(&Peer::Server(first_id))
+            || groups.with_peer(&peer).iter().any(works);
+        may_propose.then(|| Self::spread(&groups, &peer, path, own_ids).unwrap_or(first_id))
     }
 
-    /// On a client, chooses one of the `own_ids` to propose to the server at `address`. A server
-    /// keeps a group for each ID, so this spreads the connections to one that doesn't do so itself.
-    /// Returns `None` if no such server has a group that is up.
-    pub fn spread_by_peer_id(
-        &self,
-        namespace: u64,
-        address: Ipv6Addr,
+    /// Returns `None` unless the server leaves spreading to us, and has a group that is up.
+    fn spread(
+        groups: &GroupList,
+        peer: &PeerKey,
         path: &Path,
         mut own_ids: impl ExactSizeIterator<Item = PeerId>,
     ) -> Option<PeerId> {
-        sys::might_sleep();
-        let peer = PeerKey {
-            namespace,
-            address,
-            we_are_server: false,
-        };
-        let groups = self.groups.lock();
+        if own_ids.len() == 1 {
+            return None;
+        }
         let suits =
             |group: &&Arc<Group>| group.key.path == *path && group.options() == Options::NONE;
-        let others = groups.with_peer(&peer).iter().filter(suits);
+        let others = groups.with_peer(peer).iter().filter(suits);
         let loads = others.filter_map(|group| Some((group.own_peer_id, group.load()?)));
         let spread = spread::choose(loads.clone(), own_ids.len() as u32, groups.all.len())?;
         let is_unused = |id: &PeerId| loads.clone().all(|(used, _)| used != *id);

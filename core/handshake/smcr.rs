@@ -108,18 +108,11 @@ impl Host<'_> {
         let path = self.path()?;
         let id = self.peer_id(&path);
         let (namespace, address) = (self.sock.namespace(), self.sock.peer_address());
-        let groups = &self.registry.rdma;
-        if !groups.may_propose(namespace, address, &path, &Peer::Server(id)) {
-            return Err(Reason::PEER_FAILED);
-        }
         let queue_pairs = port.queue_pairs(self.settings().group.queue_pairs);
-        if queue_pairs == 1 {
-            return Ok(id);
-        }
         let ids = (0..queue_pairs).map(|n| self.nth_peer_id(&path, n));
-        Ok(groups
-            .spread_by_peer_id(namespace, address, &path, ids)
-            .unwrap_or(id))
+        let groups = &self.registry.rdma;
+        let chosen = groups.choose_peer_id(namespace, address, &path, id, ids);
+        chosen.ok_or(Reason::PEER_FAILED)
     }
 
     /// Lowers the connections and links that a Proposal offers to what this namespace allows.
