@@ -30,15 +30,19 @@ def restore(name, value):
 
 
 @contextlib.contextmanager
-def changed(**values):
-    before = {name: read(name) for name in values}
+def changing(values, read_one, write_one, restore_one):
+    before = {name: read_one(name) for name in values}
     try:
         for name, value in values.items():
-            write(name, value)
+            write_one(name, value)
         yield
     finally:
         for name, value in before.items():
-            restore(name, value)
+            restore_one(name, value)
+
+
+def changed(**values):
+    return changing(values, read, write, restore)
 
 
 def ip(*commands):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lib.links import remove_device
+from lib.sysctls import changing
 
 PARAMETERS = Path("/sys/module/fake_adapter/parameters")
 
@@ -38,16 +39,8 @@ def queue_pairs(device=None):
     return [QueuePair(name, *map(int, rest)) for name, *rest in rows if device in (None, name)]
 
 
-@contextlib.contextmanager
 def changed(**values):
-    before = {name: read(name) for name in values}
-    try:
-        for name, value in values.items():
-            write(name, value)
-        yield
-    finally:
-        for name, value in before.items():
-            write(name, value)
+    return changing(values, read, write, write)
 
 
 @contextlib.contextmanager
