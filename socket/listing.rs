@@ -37,12 +37,7 @@ impl Listed for SmcSocket {
         if self.as_listener().is_some() && self.is_disabled() {
             return (Reason::PORT_NOT_ENABLED, Reason::NONE);
         }
-        if self.as_listener().is_some()
-            && self
-                .namespace
-                .exclusions
-                .covers(None, self.sock.bound_port())
-        {
+        if self.as_listener().is_some() && self.has_excluded_port() {
             return (Reason::EXCLUDED, Reason::NONE);
         }
         let reason = self

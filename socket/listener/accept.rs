@@ -110,11 +110,7 @@ impl SmcSocket {
 
     /// Gives an accepted plain child a state that records why it is TCP, if its port is enabled.
     fn attach_plain_child(&self, listener: &Listener, call: &Accept<'_>) {
-        let is_excluded = self.sock.has(Flag::ByPort)
-            && self
-                .namespace
-                .exclusions
-                .covers(None, self.sock.bound_port());
+        let is_excluded = self.sock.has(Flag::ByPort) && self.has_excluded_port();
         if self.is_disabled() || is_excluded || net::is_paused() || self.as_listener().is_none() {
             return;
         }

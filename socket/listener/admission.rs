@@ -173,6 +173,12 @@ impl SmcSocket {
         adopt::excludes(&self.sock, self.sock.bound_port())
     }
 
+    /// Returns whether the listener's port is excluded, whoever connects.
+    pub(in crate::socket) fn has_excluded_port(&self) -> bool {
+        let port = self.sock.bound_port();
+        self.namespace.exclusions.covers(None, port)
+    }
+
     /// Returns why a client gets TCP from this listener whatever it offers, if it does. `client` is
     /// its address, if that is known.
     pub(super) fn fallback_reason(

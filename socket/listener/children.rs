@@ -138,12 +138,12 @@ impl Listener {
     /// Removes the first ready child, unless a plain one that came before it still waits.
     pub(super) fn take_ready(&self) -> Option<Arc<SmcSocket>> {
         let mut children = self.children.lock();
-        let (number, entry) = first(&children.ready)?;
-        let is_early = self.plain_accepted.load(Relaxed) < entry.turn;
+        let cursor = children.ready.cursor_front_mut()?;
+        let is_early = self.plain_accepted.load(Relaxed) < cursor.current().1.turn;
         if is_early && self.sock.first_child() == FirstChild::Plain {
             return None;
         }
-        let entry = children.ready.remove(&number)?;
+        let (_, entry) = cursor.remove_current().1.to_key_value();
         self.ready.try_decrement();
         drop(children);
         self.update_backlog();

@@ -61,6 +61,16 @@ impl<'a> Accept<'a> {
         self.flags() & raw::O_NONBLOCK as c_int != 0
     }
 
+    /// Runs `work` as if the call were nonblocking.
+    #[inline]
+    pub(super) fn without_blocking<R>(&self, work: impl FnOnce() -> R) -> R {
+        let flags = self.flags();
+        self.set_flags(flags | raw::O_NONBLOCK as c_int);
+        let result = work();
+        self.set_flags(flags);
+        result
+    }
+
     /// Returns the new socket's sock, which is null until the call has succeeded.
     fn new_sock(&self) -> *mut raw::sock {
         // SAFETY: By the invariant the socket is valid, and only we use it.
@@ -83,14 +93,13 @@ impl<'a> Accept<'a> {
             return Err(EINVAL);
         }
         let accept = self.listener.lower().accept.ok_or(EINVAL)?;
-        let flags = self.flags();
-        if nonblocking {
-            self.set_flags(flags | raw::O_NONBLOCK as c_int);
-        }
         // SAFETY: The function is the listener's own, and gets an empty socket.
-        let result = unsafe { accept(self.listener.as_raw(), self.new, self.arguments) };
-        self.set_flags(flags);
-        to_result(result)
+        let accept = || unsafe { accept(self.listener.as_raw(), self.new, self.arguments) };
+        to_result(if nonblocking {
+            self.without_blocking(accept)
+        } else {
+            accept()
+        })
     }
 
     /// Gives the TCP socket that `leave_to_tcp` has accepted our operations, and the state that

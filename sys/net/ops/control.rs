@@ -119,12 +119,21 @@ pub(in crate::sys::net) unsafe extern "C" fn accept<P: Protocol>(
         let accepted = state.and_then(|state| P::accept(state, socket, &call));
         accepted.unwrap_or_else(|| call.leave_to_tcp(false))
     };
-    let result = if call.nonblocking() {
-        accept()
-    } else {
+    let accept_or_sleep = || {
         Sleeper::run(socket, true, |it| {
             accept().map_err(|error| it.restart_for(error))
         })
+    };
+    let result = if call.nonblocking() {
+        accept()
+    } else if socket.sock().is_some_and(|it| it.queue_length() != 0) {
+        // A call that doesn't sleep needn't be on the wait queue.
+        match call.without_blocking(accept) {
+            Err(EAGAIN) => accept_or_sleep(),
+            result => result,
+        }
+    } else {
+        accept_or_sleep()
     };
     status(call.finish(result))
 }
