@@ -168,8 +168,10 @@ impl Connection {
             }
         }
         socket.sleep_unless(timeout, || {
-            let state = &mut *self.state.lock();
+            let mut guard = self.state.lock();
+            let (state, other) = guard.both();
             state.reader_sleeps = true;
+            hooks::before_sleep(state, other);
             has_more(state)
         })
     }

@@ -165,6 +165,15 @@ pub fn apply_buffer_sizes(connection: &Connection, state: &mut State) {
     }
 }
 
+/// The program is about to wait for bytes.
+#[inline]
+pub fn before_sleep(state: &mut State, other: &mut State) {
+    match &state.transport {
+        Transport::Smcr(_) | Transport::Smcd(_) => {}
+        Transport::Local(local) => local.end_peers_batch(other),
+    }
+}
+
 /// The connection's alarm has rung or was cancelled. Returns whether its reader has to be woken.
 pub fn end_batch(state: &mut State) -> bool {
     match &mut state.transport {

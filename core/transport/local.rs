@@ -124,6 +124,16 @@ impl Local {
         self.batching.end()
     }
 
+    /// Wakes the peer, whose state is `other`, if that waits for more writes than will come.
+    #[inline]
+    pub(super) fn end_peers_batch(&self, other: &mut State) {
+        let has_batch = Self::of(&mut other.transport).is_some_and(Self::end_batch);
+        if let Some(peer) = self.peer.as_ref().filter(|_| has_batch) {
+            peer.cancel_alarm();
+            peer.sock.wake(poll::IN);
+        }
+    }
+
     /// Whether the peer writes a stream that our reader takes in batches.
     #[inline]
     pub(super) fn is_batching(&self) -> bool {

@@ -216,8 +216,8 @@ impl Pages {
     ) -> Result {
         let is_inside = offset.checked_add(len).is_some_and(|end| end <= self.len);
         match &self.source {
-            // SAFETY: By the invariant the list had `self.len` bytes when this handle was made.
             Source::Fragments(list) if is_inside => {
+                // SAFETY: By the invariant the list had `self.len` bytes when this handle got them.
                 unsafe { list.range(offset, len) }.try_for_each(read)
             }
             _ => Err(ERANGE),
