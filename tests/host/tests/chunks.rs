@@ -435,3 +435,19 @@ fn random_operations_agree_with_a_plain_queue() {
     }
     assert!(steps_with_spent_chunks > 1000);
 }
+
+#[test]
+fn a_chunk_that_a_pipe_refers_to_is_not_filled_again() {
+    for size in [PAGE, LARGE_CHUNK] {
+        let mut queue = Queue::default();
+        queue.push(size, 100, READER);
+        queue.chunks.keep_spare();
+        queue.chunks.note_splice();
+        let in_pipe = queue.chunks.piece(0, 100).unwrap().0.clone();
+        queue.chunks.release_and_keep(100, true);
+        assert_eq!(queue.chunks.tail_room(), 0);
+        assert!(queue.chunks.lend_tail(100).is_none());
+        drop(in_pipe);
+        assert_eq!(queue.chunks.lend_tail(100).unwrap().room(), size);
+    }
+}

@@ -136,6 +136,11 @@ impl PageBuffer {
         self.0.len = 0;
     }
 
+    /// A clone of the pages stands in for a pipe's reference.
+    pub fn is_referenced(&self) -> bool {
+        Rc::strong_count(&self.0.folio) > 1
+    }
+
     /// Stands in for the copy from a program's message.
     pub fn append(&mut self, bytes: &[u8]) -> Result {
         if bytes.len() > self.room() as usize {
