@@ -192,6 +192,9 @@ class Setup:
         parameters = f"acts_as={self.adapter}"
         if self.adapter == "bounce":
             parameters += f" fail_one_in={FAILING_MAPPINGS}"
+        if self.module == "c":
+            # It clears a link by unmapping its buffers first, and stopping its queue pair then.
+            parameters += " allows_early_unmap=1"
         return [
             f'insmod "$SMC_TEST_MODULES/fake_adapter.ko" {parameters}',
             # Link-local addresses carry the imitated RoCEv1, so they must work at once.

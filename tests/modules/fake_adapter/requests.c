@@ -27,6 +27,10 @@ static unsigned int most_messages;
 module_param(most_messages, uint, 0644);
 MODULE_PARM_DESC(most_messages, "The most sends that one queue pair has had in flight");
 
+static bool allows_early_unmap;
+module_param(allows_early_unmap, bool, 0444);
+MODULE_PARM_DESC(allows_early_unmap, "Memory may be unmapped under a request, before its queue pair is stopped");
+
 static u32 next_slot(const struct work_queue *queue)
 {
 	return (queue->oldest + queue->used) % queue->depth;
@@ -275,7 +279,7 @@ static u64 retire(struct fake_qp *qp, struct work_queue *queue, u32 last)
 		u32 index = queue->oldest;
 		const struct posted_request *slot = &queue->slots[index];
 
-		BROKEN(is_running && slot->length &&
+		BROKEN(is_running && !allows_early_unmap && slot->length &&
 		       !is_mapped(qp->ib->device, slot->address, slot->length, use),
 		       "%u bytes at %#llx were unmapped under a request", slot->length, slot->address);
 		qp->messages -= slot->is_message;
