@@ -349,6 +349,14 @@ impl Sock {
         unsafe { raw::tcp_abort(self.as_raw(), error.to_errno().wrapping_neg()) == 0 }
     }
 
+    /// Resets the TCP connection, unless it is closed. The pending error stays, and `poll` sees it
+    /// all the while. Sleeps.
+    pub fn abort_keeping_error(&self) {
+        sys::might_sleep();
+        // SAFETY: `tcp_abort` takes the lock itself, and accepts a sock in any state.
+        unsafe { raw::tcp_abort(self.as_raw(), self.raw_error()) };
+    }
+
     /// Takes a connection out of TCP's table, so that no segment finds it any more. The connection
     /// must later be closed without a FIN. Sleeps.
     pub fn unhash(&self) {

@@ -8,9 +8,9 @@ use crate::{
     cdc::UrgentByte,
     core::connection::{receive::Source, Connection},
     sys::{
-        errno::{ECONNABORTED, ECONNRESET},
+        errno::ECONNRESET,
         invariant,
-        net::{TcpState, Unread, UrgentMark},
+        net::{Unread, UrgentMark},
     },
 };
 use kernel::{
@@ -76,13 +76,7 @@ impl Connection {
     /// Resets TCP under a broken stream, and drops what it has received. The program's pending error
     /// stays the stream's. Sleeps.
     fn reset_tcp(&self) {
-        if !self.sock.is(TcpState::Closed) {
-            let error = self.sock.take_error();
-            self.sock.abort(error.unwrap_or(ECONNABORTED));
-            if error.is_none() {
-                self.sock.take_error();
-            }
-        }
+        self.sock.abort_keeping_error();
         self.sock.discard_in_band(u32::MAX);
         if !self.state.lock().flow.peer_ended() {
             self.sock.forget_fin();
