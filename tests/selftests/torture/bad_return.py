@@ -124,7 +124,9 @@ def test_lie_that_ends_tcp_early_is_no_clean_end(new_peer, _):
         say_last_word(stream)
         assert receive_marker(stream.tcp) == 0
         stream.tcp.sendall(sent)
-        stream.tcp.shutdown(socket.SHUT_WR)
+        # The marker that abandons the stream is answered by a reset, which may come first.
+        allowed = (0, errno.ENOTCONN) if sent == marker(0, ABANDON) else (0,)
+        assert errno_of(stream.tcp.shutdown, socket.SHUT_WR) in allowed
         assert_fails(stream, errno.ECONNRESET, Reason.TCP_CLOSED)
         sibling.prove()
 
