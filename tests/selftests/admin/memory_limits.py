@@ -92,7 +92,8 @@ def test_past_half_of_the_cap_rings_are_small(net):
         roomy = net.pair(listener)
         assert fill_buffers(roomy[0]) > 4 * LEAST_RING
         fill_buffers(ballast[0])
-        with changed(max_memory=2 * read("used_memory") - 1):
+        # The margin is for the emptied chunks, which are freed in a moment.
+        with changed(max_memory=read("used_memory") * 3 // 2):
             small = net.pair(listener)
             assert fill_buffers(small[0]) <= 2 * LEAST_RING
 
