@@ -50,7 +50,7 @@ pub fn after_transmit(state: &mut State, effects: &mut Effects) {
 
 /// Releases the connection's lock at the end of a change.
 #[inline(always)]
-pub fn unlock(connection: &Arc<Connection>, guard: Guard<'_>, effects: &mut Effects) {
+pub fn unlock(connection: &Connection, guard: Guard<'_>, effects: &mut Effects) {
     match &guard.transport {
         Transport::Local(local) if local.has_message() => {
             local::deliver(connection, guard, effects)

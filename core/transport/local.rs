@@ -159,7 +159,7 @@ fn take_message(state: &mut State) -> Option<Message> {
 
 /// Passes messages back and forth until neither end has one, and releases the lock.
 #[inline(never)]
-pub(super) fn deliver(connection: &Arc<Connection>, mut guard: Guard<'_>, effects: &mut Effects) {
+pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &mut Effects) {
     let (state, other) = guard.both();
     let mut next = take_message(state);
     let Some(peer) = state.transport.reader().cloned() else {

@@ -104,8 +104,7 @@ class Results:
 
     def share_of_best(self, part: str, workload: str) -> float | None:
         """Against the better of TCP and a Unix socket. Only TCP makes a connection as SMC does."""
-        is_about_connecting = "connection" in workload or "queue" in workload
-        baselines = ["tcp"] if is_about_connecting else list(OTHER_STACKS)
+        baselines = ["tcp"] if workload.startswith("connection") else list(OTHER_STACKS)
         shares = (self.share(part, "rs d", it, workload) for it in baselines)
         return max((it for it in shares if it is not None), default=None)
 

@@ -99,29 +99,34 @@ static void scale(int count)
 	printf("kib_%d %.1f\n", opened, (double)(before - free_kib()) / opened);
 }
 
+// KiB that each open connection has taken since `before`. It also proves their transport.
+static double kib_each(long before)
+{
+	double each = (double)(before - free_kib()) / opened;
+	long segments = tcp_data_segments();
+
+	message_each(1);
+	if (fallen_back(segments, 1))
+		FAIL("SMC fell back to TCP");
+	return each;
+}
+
 // KiB for each connection (both ends), a while after it has carried 1 MiB each way.
 static void rested(int count)
 {
-	long before = free_kib(), segments;
-	double each;
+	long before = free_kib();
 
 	open_up_to(count);
 	for (int i = 0; i < count; i++)
 		ask(fds[i], 1 << 20, 1 << 20);
 	sleep(REST_SECONDS);
-	each = (double)(before - free_kib()) / count;
-	segments = tcp_data_segments();
-	message_each(1);
-	if (fallen_back(segments, 1))
-		FAIL("SMC fell back to TCP");
-	printf("rested_kib %.1f\n", each);
+	printf("rested_kib %.1f\n", kib_each(before));
 }
 
 // KiB for each connection (both ends), just after one round trip on each.
 static void idle(int count)
 {
-	long before = free_kib(), segments;
-	double each;
+	long before = free_kib();
 
 	for (; opened < count; ask(fds[opened++], 0, 0)) {
 		// One address has too few ports.
@@ -132,12 +137,7 @@ static void idle(int count)
 			MUST(bind(fds[opened], (void *)&from, sizeof(from)));
 		MUST(connect(fds[opened], (void *)&address, address_len));
 	}
-	each = (double)(before - free_kib()) / count;
-	segments = tcp_data_segments();
-	message_each(1);
-	if (fallen_back(segments, 1))
-		FAIL("SMC fell back to TCP");
-	printf("idle_kib %.2f\n", each);
+	printf("idle_kib %.2f\n", kib_each(before));
 }
 
 static const struct {
