@@ -8,7 +8,7 @@ from lib.sockets import read_exactly, read_to_end, tcp_data_segments
 from lib.streams import exchange, receive_stream, send_stream
 from lib.traffic import Load
 from lib.transport import assert_carried_by
-from lib.utils import await_unread, fill, pattern, unsent
+from lib.utils import await_unread, eventually, fill, pattern, unsent
 
 TAIL = pattern(5000)
 
@@ -52,7 +52,8 @@ class EveryState:
         """Ends every stream, and compares all of its bytes."""
         before = tcp_data_segments()
         self.load.await_progress()
-        assert tcp_data_segments() - before > 10
+        # That progress may have come from TCP's receive queue alone.
+        eventually(lambda: tcp_data_segments() - before > 10, timeout=40)
         control.swap()
         sent, received = self.load.stop()
         assert control.swap(sent) == received
