@@ -12,11 +12,11 @@ mod tenants;
 
 pub use tenants::{Account, Reservation, Tenant};
 
-use crate::{clc::Reason, sys::memory};
-use kernel::{
-    page::PAGE_SIZE,
-    sync::atomic::{Atomic, Relaxed},
+use crate::{
+    clc::Reason,
+    sys::{memory, Atomic},
 };
+use kernel::{page::PAGE_SIZE, sync::atomic::Relaxed};
 
 /// The cap, in bytes.
 pub static LIMIT: Atomic<usize> = Atomic::new(0);

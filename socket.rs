@@ -32,7 +32,7 @@ use crate::{
             Accept, Closing, Connect, GetOption, HookUse, Incoming, Outgoing, Protocol, Query,
             Registered, SetOption, Sock, Socket, TcpState, Waker,
         },
-        ArcCell, Work, WorkItem,
+        ArcCell, Atomic, Work, WorkItem,
     },
     wire::Instant,
 };
@@ -41,7 +41,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Acquire, Atomic, Relaxed, Release},
+        atomic::{Acquire, Relaxed, Release},
         new_mutex, Arc, Mutex, SetOnce,
     },
 };

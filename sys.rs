@@ -36,6 +36,7 @@ pub(crate) use sync::lock::new_bh_lock;
 pub use sync::{
     alarm::{Alarm, Alarmed},
     arc_cell::ArcCell,
+    atomic::Atomic,
     later::drop_later,
     lock::{BhGuard, BhLock},
     per_cpu::{Counter, PerCpu},
@@ -87,8 +88,15 @@ pub const HAS_DIBS: bool = raw::RS_HAS_DIBS;
 /// Returns the monotonic time, which is as coarse as a jiffy.
 #[inline]
 pub fn now() -> Instant {
-    // SAFETY: The helper only reads the jiffies counter.
-    Instant(unsafe { raw::rs_milliseconds() })
+    const { assert!(usize::BITS == 64, "the jiffies counter would wrap") };
+    let elapsed = (jiffies() as u64).wrapping_sub(raw::RS_INITIAL_JIFFIES);
+    Instant(elapsed.wrapping_mul(1000) / raw::RS_HZ)
+}
+
+#[inline]
+fn jiffies() -> c_ulong {
+    // SAFETY: The counter is a static word, which the kernel writes whole.
+    unsafe { (&raw const raw::jiffies).read_volatile() }
 }
 
 /// Marks a function that may sleep. It is free on a kernel that doesn't check for that, where

@@ -3,11 +3,11 @@
 //! Keeps the adoption probes registered only while something needs them.
 
 use super::Policy;
-use crate::sys::{self, net::Probes, probe::Mark, ArcCell, Work, WorkItem};
+use crate::sys::{self, net::Probes, probe::Mark, ArcCell, Atomic, Work, WorkItem};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full},
+        atomic::{Acquire, Full},
         new_mutex, Arc, Mutex,
     },
 };

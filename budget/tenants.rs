@@ -5,8 +5,8 @@
 //! Nothing is counted here while less than half of the cap is in use.
 
 use super::{is_tight, LIMIT};
-use crate::sys::{memory, net::Sock};
-use kernel::sync::atomic::{Atomic, Relaxed};
+use crate::sys::{memory, net::Sock, Atomic};
+use kernel::sync::atomic::Relaxed;
 
 /// The number of tenants that are counted separately. Any further ones share a ledger.
 const LEDGERS: usize = 64;

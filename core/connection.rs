@@ -49,13 +49,13 @@ use crate::{
     sys::{
         self,
         net::{poll, Sock},
-        Alarm, Alarmed, Work, WorkItem,
+        Alarm, Alarmed, Atomic, Work, WorkItem,
     },
     wire::Instant,
 };
 use kernel::{
     prelude::*,
-    sync::{aref::ARef, atomic::Atomic, new_mutex, Arc, Mutex},
+    sync::{aref::ARef, new_mutex, Arc, Mutex},
 };
 
 /// The most bytes that a writer copies under the spinlock.

@@ -5,15 +5,12 @@
 //! The hardware lets this host write to every DMB that was registered for it, whichever connection
 //! asks. So a forged Accept or Confirm that names another connection's DMB has to be refused here.
 
-use crate::clc::IsmBuffer;
+use crate::{clc::IsmBuffer, sys::Atomic};
 use core::ops::Range;
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 
 /// A connection's claim to a range of bytes in a peer's DMB.

@@ -9,10 +9,10 @@ use super::{SmcSocket, State};
 use crate::{
     core::ReturnStage,
     ib::Waiter,
-    sys::{self, net::Waker, WorkItem},
+    sys::{self, net::Waker, Atomic, WorkItem},
 };
 use kernel::sync::{
-    atomic::{Acquire, Atomic, Full, Relaxed, Release},
+    atomic::{Acquire, Full, Relaxed, Release},
     Arc,
 };
 

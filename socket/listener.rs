@@ -33,15 +33,12 @@ use crate::{
     sys::{
         self,
         net::{ExtraBacklog, HookUse, OwnedSock, Sock, Socket, TcpState},
+        Atomic,
     },
 };
 use kernel::{
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{Atomic, Relaxed},
-        new_mutex, Arc, Mutex,
-    },
+    sync::{aref::ARef, atomic::Relaxed, new_mutex, Arc, Mutex},
 };
 
 /// The state of a listening socket. A socket that stops listening keeps it for the next time.

@@ -12,11 +12,11 @@ pub use dmb::{Dmb, Remote, Watch};
 
 use self::control::Mailbox;
 use super::{compat::SpinLockIrq, raw, sync::use_count::UseCount};
-use crate::wire::Gid;
+use crate::{sys::Atomic, wire::Gid};
 use core::ptr;
 use kernel::{
     prelude::*,
-    sync::{atomic::Atomic, new_mutex, Arc, Mutex},
+    sync::{new_mutex, Arc, Mutex},
 };
 
 /// Turns a command's status into a `Result`. The hardware fails with positive codes of its own.

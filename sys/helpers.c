@@ -41,7 +41,8 @@
 #endif
 
 /* Time, random numbers and the host */
-u64 rs_milliseconds(void) { return div_u64((get_jiffies_64() - INITIAL_JIFFIES) * MSEC_PER_SEC, HZ); }
+const u64 RS_HZ = HZ;
+const u64 RS_INITIAL_JIFFIES = INITIAL_JIFFIES;
 u64 rs_local_clock(void) { return local_clock(); }
 u64 rs_get_random_u64(void) { return get_random_u64(); }
 u64 rs_siphash_3u64(u64 secret, u64 a, u64 b, u64 c) { return siphash_3u64(a, b, c, &(siphash_key_t){ { secret, ~secret } }); }
@@ -79,6 +80,7 @@ bool rs_trace_smc_rx_recvmsg_enabled(void) { return trace_smc_rx_recvmsg_enabled
 #include "sync/helpers.c"
 
 /* A part may call the helpers of those that are included before it. */
+#include "net/field_helpers.c"
 #include "net/sock_helpers.c"
 #include "compat/helpers.c"
 #include "dibs/helpers.c"

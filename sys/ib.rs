@@ -29,13 +29,11 @@ use super::{
     might_sleep, raw,
     sync::{claim::StaticCell, use_count::UseCount},
 };
+use crate::sys::Atomic;
 use kernel::{
     error::{from_result, to_result},
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
     types::Opaque,
 };
 

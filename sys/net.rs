@@ -18,6 +18,7 @@ mod adoption;
 mod attachment;
 mod calls;
 mod closing;
+mod fields;
 mod give_back;
 mod handover;
 mod identity;

@@ -4,6 +4,7 @@
 
 pub(super) mod alarm;
 pub(super) mod arc_cell;
+pub(super) mod atomic;
 pub(super) mod claim;
 pub(super) mod later;
 pub(super) mod lock;

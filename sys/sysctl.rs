@@ -7,13 +7,11 @@ mod text;
 pub use text::{TextSetting, TextSysctl};
 
 use super::{might_sleep, net::Net, raw};
+use crate::sys::Atomic;
 use core::ops::RangeInclusive;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 use pin_init::zeroed;
 

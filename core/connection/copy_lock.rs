@@ -2,10 +2,11 @@
 
 //! The lock for copying in one direction outside a connection's spinlock.
 
+use crate::sys::Atomic;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Relaxed, Release},
+        atomic::{Acquire, Relaxed, Release},
         new_mutex, Mutex,
     },
 };

@@ -27,13 +27,10 @@ use crate::{
         Status, Waiter,
     },
     llc::{rkey::RMB_ADDRESS, LinkEnd, LinkId, Rtoken},
-    sys::{self, net::Interface},
+    sys::{self, net::Interface, Atomic},
     wire::{Gid, Instant, Mac, PeerId, Roce, Role, Version},
 };
-use kernel::sync::{
-    atomic::{Atomic, Relaxed},
-    Arc,
-};
+use kernel::sync::{atomic::Relaxed, Arc};
 
 impl Host<'_> {
     fn has_rdma_device(&self) -> bool {

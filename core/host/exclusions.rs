@@ -29,8 +29,10 @@ impl Exclusions {
     /// Returns whether a connection must stay on TCP. `port` is the server's port, and `peer` is
     /// the other end's address if that is known, with an IPv4 address mapped. Callable from any
     /// context.
+    #[inline]
     pub fn covers(&self, peer: Option<Ipv6Addr>, port: u16) -> bool {
-        self.has_port(port) || peer.is_some_and(|peer| self.has_peer(peer))
+        (!self.ports.is_empty() && self.has_port(port))
+            || (!self.peers.is_empty() && peer.is_some_and(|peer| self.has_peer(peer)))
     }
 
     fn has_port(&self, port: u16) -> bool {

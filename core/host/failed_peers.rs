@@ -3,9 +3,12 @@
 //! A cache of the peers with which a handshake has delayed or ended a connection. For a while, new
 //! connections with them are not offered SMC.
 
-use crate::{sys, wire::Role};
+use crate::{
+    sys::{self, Atomic},
+    wire::Role,
+};
 use core::net::Ipv6Addr;
-use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::atomic::Relaxed;
 
 /// How long a peer stays in the cache.
 const REMEMBER_SECONDS: u64 = 600;
@@ -18,6 +21,8 @@ pub struct FailedPeers {
     /// The high half of a slot is that of a peer's hash, and the low half is the second at which
     /// the entry expires.
     slots: [Atomic<u64>; SLOTS],
+    /// Whether any peer has been added. Until then no hash is needed.
+    is_used: Atomic<bool>,
 }
 
 fn seconds() -> u64 {
@@ -29,6 +34,7 @@ impl FailedPeers {
         Self {
             secret: sys::random_u64(),
             slots: [const { Atomic::new(0) }; SLOTS],
+            is_used: Atomic::new(false),
         }
     }
 
@@ -51,11 +57,15 @@ impl FailedPeers {
         if let Some((slot, tag)) = self.slot_of(ours, peer, port) {
             let until = seconds().wrapping_add(REMEMBER_SECONDS) as u32;
             slot.store(tag << 32 | u64::from(until), Relaxed);
+            self.is_used.store(true, Relaxed);
         }
     }
 
     /// Returns whether such a handshake has failed recently. It may be called in any context.
     pub fn has(&self, ours: Role, peer: Ipv6Addr, port: u16) -> bool {
+        if !self.is_used.load(Relaxed) {
+            return false;
+        }
         self.slot_of(ours, peer, port).is_some_and(|(slot, tag)| {
             let entry = slot.load(Relaxed);
             entry >> 32 == tag && seconds() < u64::from(entry as u32)

@@ -18,17 +18,14 @@ use crate::{
     sys::{
         self, dibs, ib, invariant,
         net::{InterfaceWatch, PerNetRegistration, PolicyWatch},
-        ArcCell, RcuVec,
+        ArcCell, Atomic, RcuVec,
     },
     wire::PeerId,
 };
 use core::hash::{Hash, Hasher};
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 
 static REGISTRY: ArcCell<Registry> = ArcCell::empty();

@@ -7,9 +7,9 @@ use crate::{
     budget,
     clc::Options,
     ib::{BufferType, GroupSettings},
-    sys::net::Sock,
+    sys::{net::Sock, Atomic},
 };
-use kernel::sync::atomic::{Atomic, Relaxed};
+use kernel::sync::atomic::Relaxed;
 
 /// The initial window of a connection on the local device, unless a size has been chosen. A window
 /// costs no memory, and a wide one needs fewer cursor updates.

@@ -6,13 +6,10 @@ use super::Namespace;
 use crate::{
     clc::Reason,
     core::Mode,
-    sys::{net::Sock, Counter, PerCpu},
+    sys::{net::Sock, Atomic, Counter, PerCpu},
     wire::{Role, Version},
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use kernel::{prelude::*, sync::atomic::Relaxed};
 
 /// The number of slots for reasons. There are fewer reasons than this.
 const MAX_REASONS: usize = 64;

@@ -2,7 +2,8 @@
 
 //! A counter for children and SYNs.
 
-use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed};
+use crate::sys::Atomic;
+use kernel::sync::atomic::{Acquire, Full, Relaxed};
 
 /// A count that several CPUs change, and that never goes below zero.
 pub(super) struct Counter(Atomic<i32>);

@@ -12,7 +12,7 @@ use crate::{
             tasklet::{Drain, Tasklet},
             use_count::UseGuard,
         },
-        Pages,
+        Atomic, Pages,
     },
     wire::Gid,
 };
@@ -20,10 +20,7 @@ use core::ptr;
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Release},
-        Arc,
-    },
+    sync::{atomic::Release, Arc},
 };
 use pin_init::zeroed;
 

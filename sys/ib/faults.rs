@@ -3,11 +3,8 @@
 //! Counts and logs what goes wrong in an RDMA device.
 
 use super::Domain;
-use crate::sys::{may_log, raw};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use crate::sys::{may_log, raw, Atomic};
+use kernel::{prelude::*, sync::atomic::Relaxed};
 
 /// A device's faults since it was added.
 pub struct Faults {

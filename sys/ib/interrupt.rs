@@ -6,14 +6,12 @@ use super::Domain;
 use crate::sys::{
     might_sleep, raw,
     sync::tasklet::{Drain, Tasklet},
+    Atomic,
 };
 use kernel::{
     container_of,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
     types::Opaque,
 };
 

@@ -8,12 +8,8 @@ mod sock;
 
 pub use sock::Cgroup;
 
-use crate::sys::{might_sleep, net::Sock, raw};
-use kernel::{
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use crate::sys::{might_sleep, net::Sock, raw, Atomic};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::atomic::Relaxed};
 
 const BATCH: usize = 256 << 10;
 

@@ -2,12 +2,12 @@
 
 //! A run of bytes that lies in other people's pages, such as a file's, and holds references to them.
 
-use crate::sys::{memory, raw};
+use crate::sys::{memory, raw, Atomic};
 use core::{cell::UnsafeCell, mem::MaybeUninit};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Release},
+        atomic::{Acquire, Release},
         Arc,
     },
 };

@@ -13,7 +13,7 @@ use super::{
     fragments::{Fragment, Fragments},
     scattered::Scattered,
 };
-use crate::sys::{errno::EOPNOTSUPP, memory, raw};
+use crate::sys::{errno::EOPNOTSUPP, memory, raw, Atomic};
 use core::{
     ptr::NonNull,
     sync::atomic::{compiler_fence, Ordering},
@@ -23,7 +23,7 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Release},
+        atomic::{Acquire, Release},
         Arc,
     },
 };

@@ -3,7 +3,7 @@
 //! One call of `accept`, which TCP or the protocol completes.
 
 use super::{
-    adoption::replace_ops, attachment::Attachment, registration::tables, sock::tcp_ops,
+    adoption::replace_ops, attachment::Attachment, fields, registration::tables, sock::tcp_ops,
     EmptySocket, OwnedSock, Protocol, Registered, Sock, Socket,
 };
 use crate::sys::{errno::ECONNABORTED, invariant, raw};
@@ -111,7 +111,7 @@ impl<'a> Accept<'a> {
     ) {
         let sk = self.new_sock();
         // SAFETY: The sock isn't null, and the new socket keeps it.
-        if sk.is_null() || u32::from(unsafe { raw::rs_sock_protocol(sk) }) != raw::IPPROTO_TCP {
+        if sk.is_null() || u32::from(unsafe { fields::protocol(sk) }) != raw::IPPROTO_TCP {
             return;
         }
         // SAFETY: It is an accepted sock whose protocol is TCP.

@@ -13,16 +13,12 @@ use crate::sys::{
     self,
     errno::EOPNOTSUPP,
     probe::{Handler, Probe},
-    raw,
+    raw, Atomic,
 };
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{
     prelude::*,
-    sync::{
-        aref::ARef,
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{aref::ARef, atomic::Relaxed, Arc},
 };
 
 /// Whether the `ListenStopProbe` is registered.

@@ -6,6 +6,7 @@
 //! those hooks show the socket to a [`Policy`], which may adopt it. Until then it is plain TCP.
 
 use super::{
+    fields,
     give_back::is_paused,
     listener_ops, multipath,
     registration::{are_tables_filled, tables},
@@ -15,15 +16,12 @@ use super::{
 use crate::sys::{
     self,
     probe::{Handler, Probe},
-    raw,
+    raw, Atomic,
 };
 use core::marker::PhantomData;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Full},
-        rcu,
-    },
+    sync::{atomic::Full, rcu},
 };
 
 /// Decides which sockets are adopted. The methods run in a probe, in the task that makes the call,
@@ -115,15 +113,15 @@ impl Candidate<'_> {
             return None;
         }
         // SAFETY: The sock lasts as long as its socket, and every sock has this field.
-        let protocol = u32::from(unsafe { raw::rs_sock_protocol(sk) });
+        let protocol = u32::from(unsafe { fields::protocol(sk) });
         // SAFETY: The sock lasts as long as its socket, and every sock has this field.
-        let family = u32::from(unsafe { raw::rs_sock_family(sk) });
+        let family = u32::from(unsafe { fields::family(sk) });
         // SAFETY: These only read fields that every socket and every sock has.
         let is_unused = unsafe {
             matches!(family, raw::AF_INET | raw::AF_INET6)
                 && (*socket).type_ == raw::SOCK_STREAM as c_short
                 && (*socket).state == raw::SS_UNCONNECTED
-                && raw::rs_inet_sk_state_load(sk) == TcpState::Closed as u8
+                && fields::state(sk) == TcpState::Closed as u8
                 && !raw::rs_sock_is_kern(sk)
         };
         let is_multipath = protocol == raw::IPPROTO_MPTCP;
@@ -175,7 +173,7 @@ impl Candidate<'_> {
     /// and the socket then stays as the program made it.
     pub fn adopt(self, flag: Option<Flag>) {
         // SAFETY: The helper reads one field of a valid sock.
-        let ipv6 = unsafe { raw::rs_sock_is_ipv6(self.sk) };
+        let ipv6 = unsafe { fields::is_ipv6(self.sk) };
         let ours = if self.is_multipath {
             // SAFETY: An unused MPTCP socket has MPTCP's table, and ours have been prepared.
             unsafe { multipath::ops_over(self.ops, ipv6) }

@@ -9,16 +9,16 @@
 mod watch;
 
 use super::{
-    multipath, registration::are_tcp_variants, smc_option::client::SynAckReader, Protocol,
+    fields, multipath, registration::are_tcp_variants, smc_option::client::SynAckReader, Protocol,
     Registered, Sock, Socket,
 };
-use crate::sys::raw;
+use crate::sys::{raw, Atomic};
 use core::ptr;
 use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{Acquire, Atomic, Full, Relaxed},
+        atomic::{Acquire, Full, Relaxed},
         Arc,
     },
     types::Opaque,
@@ -72,7 +72,7 @@ impl<P> Typed<P> {
 #[inline]
 unsafe fn slot<'a>(socket: *mut raw::socket) -> &'a Atomic<*mut Attachment> {
     // SAFETY: The socket layer never uses its inodes' private pointer, and we do so atomically.
-    unsafe { Atomic::from_ptr(raw::rs_socket_private(socket).cast()) }
+    unsafe { Atomic::from_ptr(fields::inode_private(socket).cast()) }
 }
 
 impl Attachment {
@@ -94,7 +94,7 @@ impl Attachment {
     /// The sock stays in its socket meanwhile, as it does under its lock or its callback lock.
     pub(super) unsafe fn of(sock: &Sock) -> *mut Self {
         // SAFETY: The sock stays in its socket, so its wait queue pointer is stable.
-        let holder = unsafe { raw::rs_sock_holder(sock.as_raw()) };
+        let holder = unsafe { fields::holder(sock.as_raw()) };
         if holder.is_null() {
             return ptr::null_mut();
         }

@@ -7,13 +7,9 @@
 //! a signal without a handler, so the kernel starts it again, now with TCP's own operations.
 
 use super::{Sock, Socket};
-use crate::sys::{self, raw};
+use crate::sys::{self, raw, Atomic};
 use core::{marker::PhantomData, pin::pin};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-    types::Opaque,
-};
+use kernel::{prelude::*, sync::atomic::Relaxed, types::Opaque};
 
 /// Counts a call for as long as it exists. Every socket operation that may sleep makes one first.
 pub(super) struct Call(PhantomData<*mut ()>);

@@ -4,17 +4,14 @@
 
 use super::{attachment::Attachment, calls, registration, Sock, Socket};
 use crate::{
-    sys::{self, compat, raw, ModuleUse},
+    sys::{self, compat, raw, Atomic, ModuleUse},
     wire::Instant,
 };
 use core::{
     mem::ManuallyDrop,
     ptr::{self, NonNull},
 };
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use kernel::{prelude::*, sync::atomic::Relaxed};
 
 /// How many sockets one walk of all descriptor tables finds.
 const BATCH: usize = 32;

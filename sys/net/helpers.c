@@ -4,15 +4,6 @@
 #include <linux/skmsg.h>
 #include <net/sock_reuseport.h>
 
-/* The socket whose wait queue a sock uses. The caller holds the sock's lock or its callback lock, or is under RCU. */
-struct socket *rs_sock_holder(const struct sock *sk)
-{
-	struct socket_wq *wq = rcu_dereference_raw(sk->sk_wq);
-
-	return wq ? container_of(wq, struct socket, wq) : NULL;
-}
-void **rs_socket_private(struct socket *socket) { return &SOCK_INODE(socket)->i_private; }
-bool rs_socket_has_flag(struct socket *socket, u32 flag) { return test_bit(flag, &socket->flags); }
 void rs_socket_set_flag(struct socket *socket, u32 flag) { set_bit(flag, &socket->flags); }
 void rs_sock_set_socket(struct sock *sk, struct socket *socket) { WRITE_ONCE(sk->sk_socket, socket); }
 /* Unlike sock_graft, this leaves the sock as TCP's unaccepted children are: without a socket. */
@@ -26,8 +17,6 @@ void rs_sock_lend_wait_queue(struct sock *sk, struct socket *socket)
 }
 bool rs_try_module_get(void) { return try_module_get(THIS_MODULE); }
 void rs_module_put(void) { module_put(THIS_MODULE); }
-u16 rs_sock_protocol(struct sock *sk) { return sk->sk_protocol; }
-u16 rs_sock_family(struct sock *sk) { return sk->sk_family; }
 bool rs_sock_is_kern(struct sock *sk) { return sk->sk_kern_sock; }
 bool rs_sock_reuses_port(struct sock *sk) { return sk->sk_reuseport; }
 u16 rs_sock_bound_port(struct sock *sk) { return READ_ONCE(inet_sk(sk)->inet_num); }

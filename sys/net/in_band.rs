@@ -2,7 +2,7 @@
 
 //! Sends and receives CLC messages on the TCP connection, whatever options the program has set.
 
-use super::Sock;
+use super::{fields, Sock};
 use crate::sys::{
     self, count_or_error,
     errno::{ENOBUFS, ENOTCONN},
@@ -41,7 +41,7 @@ impl Sock {
     ) -> Result<usize> {
         let sk = self.as_raw();
         // SAFETY: Both helpers read a pointer that the sock's lock keeps stable.
-        let (socket, holder) = unsafe { (raw::rs_sock_socket(sk), raw::rs_sock_holder(sk)) };
+        let (socket, holder) = unsafe { (raw::rs_sock_socket(sk), fields::holder(sk)) };
         if holder.is_null() {
             return Err(ENOTCONN);
         }
@@ -51,7 +51,7 @@ impl Sock {
         };
         let mut message: raw::msghdr = pin_init::zeroed();
         // SAFETY: The helper returns a field of the local `message`.
-        unsafe { *raw::rs_msg_flags(&mut message) = flags | raw::MSG_DONTWAIT | raw::MSG_NOSIGNAL };
+        unsafe { *fields::flags(&mut message) = flags | raw::MSG_DONTWAIT | raw::MSG_NOSIGNAL };
         // SAFETY: `vector` and the bytes outlive the message, which is only read from.
         unsafe { raw::rs_iov_iter_kvec_source(&mut message, &mut vector) };
 

@@ -6,8 +6,8 @@
 //! The copies are static, since a segment may still be using one after the listener has gone.
 
 use super::{
-    attachment::with_state, overlay::Overlay, smc_option, sock::read_address, Protocol, Registered,
-    Sock,
+    attachment::with_state, fields, overlay::Overlay, smc_option, sock::read_address, Protocol,
+    Registered, Sock,
 };
 use crate::sys::{raw, sync::claim::StaticCell};
 use core::ptr;
@@ -53,7 +53,7 @@ pub(super) unsafe fn prepare<P: Protocol>(_: Registered<P>) -> Result {
 /// `sk` is a TCP sock.
 unsafe fn table_of(sk: *mut raw::sock) -> Option<&'static Overlay<FamilyOps>> {
     // SAFETY: The helper reads one field of a TCP sock, and needs no lock.
-    let ops = unsafe { raw::rs_tcp_family_ops(sk) };
+    let ops = unsafe { fields::family_ops(sk) };
     TABLES.iter().find(|table| ops == table.as_raw())
 }
 
@@ -75,7 +75,7 @@ pub(super) unsafe fn has_our_ops(sk: *mut raw::sock) -> bool {
 pub(super) unsafe fn install(sock: &Sock, is_subflow: bool) {
     let (sk, ipv6) = (sock.as_raw(), sock.is_ipv6());
     // SAFETY: The helper reads one field of a TCP sock.
-    let original = unsafe { raw::rs_tcp_family_ops(sk) };
+    let original = unsafe { fields::family_ops(sk) };
     // SAFETY: `sk` is a TCP sock.
     if unsafe { has_our_ops(sk) } {
         return;

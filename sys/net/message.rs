@@ -4,7 +4,7 @@
 
 mod lending;
 
-use super::{splice::Pipe, Sock};
+use super::{fields, splice::Pipe, Sock};
 use crate::sys::{errno::ENOBUFS, raw, Pages};
 use core::{
     marker::PhantomData,
@@ -37,7 +37,7 @@ impl Buffers<'_> {
     #[inline]
     unsafe fn new(header: *mut raw::msghdr, flags: u32) -> Self {
         // SAFETY: The header is valid, and both helpers only look at its iterator.
-        let (iter, left) = unsafe { (raw::rs_msg_iter(header), raw::rs_msg_data_left(header)) };
+        let (iter, left) = unsafe { (fields::iter(header), fields::data_left(header)) };
         let left = u32::try_from(left).unwrap_or(u32::MAX);
         Self {
             header,
@@ -109,7 +109,7 @@ impl Outgoing<'_> {
     #[inline]
     pub(super) unsafe fn new(header: *mut raw::msghdr) -> Self {
         // SAFETY: The header is valid.
-        let flags = unsafe { *raw::rs_msg_flags(header) };
+        let flags = unsafe { *fields::flags(header) };
         // SAFETY: The header belongs to the call, so nothing else uses it.
         Self(unsafe { Buffers::new(header, flags) })
     }
@@ -152,7 +152,7 @@ impl Outgoing<'_> {
     pub fn is_plain(&self) -> bool {
         const SPECIAL: u32 = raw::MSG_OOB | raw::MSG_FASTOPEN | raw::MSG_ZEROCOPY;
         // SAFETY: By the invariant the header is valid, and only we use it.
-        self.0.flags & SPECIAL == 0 && !unsafe { raw::rs_msg_has_control(self.0.header) }
+        self.0.flags & SPECIAL == 0 && unsafe { fields::control_length(self.0.header) } == 0
     }
 
     /// Counts up to `len` bytes of the last copy as not sent after all.
@@ -359,7 +359,7 @@ impl<'a> Incoming<'a> {
         let fits = self.left() != 0;
         let flags = raw::MSG_OOB | if fits { 0 } else { raw::MSG_TRUNC };
         // SAFETY: By the invariant the header is valid, and only we use it.
-        unsafe { *raw::rs_msg_flags(self.0.header) |= flags };
+        unsafe { *fields::flags(self.0.header) |= flags };
         if fits && !self.discard() {
             self.put_byte(byte)?;
         }

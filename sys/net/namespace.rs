@@ -6,13 +6,13 @@
 //! before or after this one.
 
 use super::Sock;
-use crate::sys::{self, raw, sync::claim::StaticCell};
+use crate::sys::{self, raw, sync::claim::StaticCell, Atomic};
 use core::{marker::PhantomData, ptr};
 use kernel::{
     error::{from_result, to_result},
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Release},
+        atomic::{Acquire, Release},
         rcu, Arc, ArcBorrow,
     },
     types::Opaque,

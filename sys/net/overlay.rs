@@ -5,10 +5,10 @@
 //! The originals aren't exported. So our functions are stored when the module loads, and the rest
 //! is copied from the first socket that needs the table.
 
-use crate::sys::{compat::full_barrier, raw};
+use crate::sys::{compat::full_barrier, raw, Atomic};
 use core::ptr;
 use kernel::{
-    sync::atomic::{Acquire, Atomic, Full, Relaxed},
+    sync::atomic::{Acquire, Full, Relaxed},
     types::Opaque,
 };
 

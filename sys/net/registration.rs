@@ -4,7 +4,7 @@
 
 use super::{
     accept_queue::ListenStopProbe,
-    give_back, listener_ops, multipath, ops, smc_option,
+    fields, give_back, listener_ops, multipath, ops, smc_option,
     sock::{tcp_ops, tcp_proto},
     Protocol, Registered, Sock,
 };
@@ -13,12 +13,13 @@ use crate::sys::{
     errno::{EAFNOSUPPORT, EOPNOTSUPP, EPROTONOSUPPORT, ESOCKTNOSUPPORT},
     raw,
     sync::claim::StaticCell,
+    Atomic,
 };
 use core::ptr;
 use kernel::{
     error::{from_result, to_result},
     prelude::*,
-    sync::atomic::{Acquire, Atomic, Relaxed, Release},
+    sync::atomic::{Acquire, Relaxed, Release},
     types::Opaque,
 };
 
@@ -277,7 +278,7 @@ unsafe extern "C" fn create<P: Protocol>(
 /// `sk` is new, is in a socket, and was allocated from our `struct proto`.
 unsafe extern "C" fn become_tcp(sk: *mut raw::sock) -> c_int {
     // SAFETY: The helper reads one field of a valid sock.
-    let tcp = tcp_proto(unsafe { raw::rs_sock_is_ipv6(sk) });
+    let tcp = tcp_proto(unsafe { fields::is_ipv6(sk) });
     // SAFETY: Nobody else knows the sock yet.
     unsafe { raw::rs_sock_set_protocol(sk, raw::IPPROTO_TCP as u16) };
     // SAFETY: The sock came from TCP's cache, so it has the size that TCP's functions need.

@@ -2,6 +2,7 @@
 
 //! A TCP `struct sock`: its state and options.
 
+use super::fields;
 use crate::sys::{self, raw};
 use core::{net::Ipv6Addr, ptr::NonNull};
 use kernel::{
@@ -67,12 +68,12 @@ unsafe impl AlwaysRefCounted for Sock {
 
 /// Defines methods whose helpers only read a field or change it atomically.
 macro_rules! accessors {
-    ($($(#[$doc:meta])* $name:ident($($arg:ident: $type:ty)?) $(-> $result:ty)? = $helper:ident;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident($($arg:ident: $type:ty)?) $(-> $result:ty)? = $helper:path;)*) => {$(
         $(#[$doc])*
         #[inline]
         pub fn $name(&self $(, $arg: $type)?) $(-> $result)? {
             // SAFETY: By the invariant this is a TCP sock, and the helper needs no lock.
-            unsafe { raw::$helper(self.as_raw() $(, $arg)?) }
+            unsafe { $helper(self.as_raw() $(, $arg)?) }
         }
     )*};
 }
@@ -91,79 +92,100 @@ impl Sock {
     }
 
     accessors! {
-        is_ipv6() -> bool = rs_sock_is_ipv6;
+        is_ipv6() -> bool = fields::is_ipv6;
         /// The cookie of the sock's network namespace, which no other namespace will have.
-        namespace() -> u64 = rs_sock_net_cookie;
+        namespace() -> u64 = raw::rs_sock_net_cookie;
         /// Whether the sock is connected to itself.
-        is_own_peer() -> bool = rs_tcp_is_own_peer;
+        is_own_peer() -> bool = raw::rs_tcp_is_own_peer;
         /// Whether IPsec or PSP protects the connection.
-        has_ipsec() -> bool = rs_sock_has_ipsec;
+        has_ipsec() -> bool = raw::rs_sock_has_ipsec;
         /// Whether TCP's receive queue has unread bytes.
-        has_tcp_data() -> bool = rs_tcp_has_data;
-        /// Whether the error queue has a message.
-        has_error_queue() -> bool = rs_sock_has_error_queue;
+        has_tcp_data() -> bool = raw::rs_tcp_has_data;
         /// `SO_OOBINLINE`.
-        urgent_is_inline() -> bool = rs_sock_urgent_inline;
+        urgent_is_inline() -> bool = raw::rs_sock_urgent_inline;
         /// `IP_TOS` or `IPV6_TCLASS`, whichever the connection's packets have.
-        traffic_class() -> u8 = rs_sock_traffic_class;
+        traffic_class() -> u8 = raw::rs_sock_traffic_class;
         /// `TCP_INQ`.
-        reports_unread() -> bool = rs_tcp_reports_inq;
-        /// Whether the program has set `SO_SNDBUF`.
-        send_buffer_is_set() -> bool = rs_sock_send_buffer_is_set;
-        /// Whether the program has set `SO_RCVBUF`.
-        receive_buffer_is_set() -> bool = rs_sock_receive_buffer_is_set;
+        reports_unread() -> bool = raw::rs_tcp_reports_inq;
         /// `TCP_NOTSENT_LOWAT`, or the namespace's default.
-        unsent_low_water() -> u32 = rs_tcp_notsent_lowat;
+        unsent_low_water() -> u32 = raw::rs_tcp_notsent_lowat;
         /// `TCP_USER_TIMEOUT`.
-        user_timeout_ms() -> u32 = rs_tcp_user_timeout;
+        user_timeout_ms() -> u32 = fields::user_timeout;
         /// Stores `SO_RCVLOWAT`, without TCP's side effects.
-        set_low_water(bytes: i32) = rs_sock_set_low_water;
-        /// Adds to `SO_PEEK_OFF`, if that is in use.
-        move_peek_offset(bytes: i32) = rs_sk_peek_offset_fwd;
+        set_low_water(bytes: i32) = raw::rs_sock_set_low_water;
         /// The backlog that `listen` was given.
-        backlog() -> u32 = rs_sock_backlog;
+        backlog() -> u32 = fields::backlog;
         /// The length of the accept queue, including its [`ExtraBacklog`](super::ExtraBacklog).
-        queue_length() -> u32 = rs_sock_queue_length;
+        queue_length() -> u32 = fields::queue_length;
         /// Whether a listener has answered SYNs that have no child yet.
-        has_requests() -> bool = rs_inet_csk_reqsk_queue_len;
+        has_requests() -> bool = raw::rs_inet_csk_reqsk_queue_len;
         /// `SO_REUSEPORT`.
-        reuses_port() -> bool = rs_sock_reuses_port;
+        reuses_port() -> bool = raw::rs_sock_reuses_port;
         /// The local port, or 0 until the sock is bound.
-        bound_port() -> u16 = rs_sock_bound_port;
+        bound_port() -> u16 = raw::rs_sock_bound_port;
         /// The local port of a connection, also after it has closed.
-        local_port() -> u16 = rs_sock_local_port;
-        peer_port() -> u16 = rs_sock_peer_port;
+        local_port() -> u16 = raw::rs_sock_local_port;
+        peer_port() -> u16 = raw::rs_sock_peer_port;
         /// Whether TCP holds back an acknowledgement.
-        owes_ack() -> bool = rs_inet_csk_ack_scheduled;
+        owes_ack() -> bool = raw::rs_inet_csk_ack_scheduled;
         /// Whether the peer's last acknowledgement showed bytes of its own that have yet to arrive.
-        misses_data() -> bool = rs_tcp_misses_data;
+        misses_data() -> bool = raw::rs_tcp_misses_data;
         /// Whether the sock has an option that acts on TCP's segments, such as signing or pacing.
-        has_segment_option() -> bool = rs_tcp_has_segment_option;
+        has_segment_option() -> bool = raw::rs_tcp_has_segment_option;
         /// `TCP_DEFER_ACCEPT`, as a number of retransmissions.
-        defer_accept() -> u8 = rs_tcp_defer_accept;
+        defer_accept() -> u8 = raw::rs_tcp_defer_accept;
         /// Arms the SIGIO that announces room to send.
-        want_space_signal() = rs_sock_want_space_signal;
+        want_space_signal() = raw::rs_sock_want_space_signal;
         /// `SO_BUSY_POLL`.
-        busy_poll_microseconds() -> u32 = rs_sock_busy_poll_time;
+        busy_poll_microseconds() -> u32 = raw::rs_sock_busy_poll_time;
         /// Wakes the sock's readers, as TCP does when bytes have arrived.
-        announce_data() = rs_sock_data_ready;
+        announce_data() = raw::rs_sock_data_ready;
         /// Whether no acknowledgement has come since `send_probe`.
-        has_unanswered_probe() -> bool = rs_tcp_has_unanswered_probe;
+        has_unanswered_probe() -> bool = raw::rs_tcp_has_unanswered_probe;
         /// Adds sent bytes of the stream to TCP's counts and times, which `ss` and keepalives read.
-        count_sent(bytes: usize) = rs_tcp_count_sent;
+        count_sent(bytes: usize) = raw::rs_tcp_count_sent;
         /// Adds received bytes of the stream to TCP's counts and times.
-        count_received(bytes: usize) = rs_tcp_count_received;
-        raw_state() -> u8 = rs_inet_sk_state_load;
-        raw_error() -> i32 = rs_sock_pending_error;
-        raw_nagle() -> u8 = rs_tcp_nagle;
-        raw_low_water() -> i32 = rs_sock_low_water;
-        raw_peek_offset() -> i32 = rs_sock_peek_offset;
-        raw_send_buffer() -> i32 = rs_sock_send_buffer;
-        raw_receive_buffer() -> i32 = rs_sock_receive_buffer;
+        count_received(bytes: usize) = raw::rs_tcp_count_received;
+        raw_state() -> u8 = fields::state;
+        raw_error() -> i32 = fields::error;
+        raw_move_peek_offset(bytes: i32) = raw::rs_sk_peek_offset_fwd;
+        error_queue_length() -> u32 = fields::error_queue_length;
+        user_locks() -> u8 = fields::user_locks;
+        raw_nagle() -> u8 = raw::rs_tcp_nagle;
+        raw_low_water() -> i32 = fields::low_water;
+        raw_peek_offset() -> i32 = fields::peek_offset;
+        raw_send_buffer() -> i32 = fields::send_buffer;
+        raw_receive_buffer() -> i32 = fields::receive_buffer;
     }
 
     pub fn is(&self, state: TcpState) -> bool {
         self.raw_state() == state as u8
+    }
+
+    /// Whether the error queue has a message.
+    #[inline]
+    pub fn has_error_queue(&self) -> bool {
+        self.error_queue_length() != 0
+    }
+
+    /// Whether the program has set `SO_SNDBUF`.
+    #[inline]
+    pub fn send_buffer_is_set(&self) -> bool {
+        self.user_locks() & raw::RS_SNDBUF_LOCK != 0
+    }
+
+    /// Whether the program has set `SO_RCVBUF`.
+    #[inline]
+    pub fn receive_buffer_is_set(&self) -> bool {
+        self.user_locks() & raw::RS_RCVBUF_LOCK != 0
+    }
+
+    /// Adds to `SO_PEEK_OFF`, if that is in use.
+    #[inline]
+    pub fn move_peek_offset(&self, bytes: i32) {
+        if self.raw_peek_offset() >= 0 {
+            self.raw_move_peek_offset(bytes);
+        }
     }
 
     /// Runs `work` under RCU on the socket whose wait queue the sock uses, if there is one.
@@ -171,14 +193,14 @@ impl Sock {
     pub(super) fn with_holder<R>(&self, work: impl FnOnce(*mut raw::socket) -> R) -> Option<R> {
         let _rcu = rcu::read_lock();
         // SAFETY: The helper reads one pointer under RCU.
-        let holder = NonNull::new(unsafe { raw::rs_sock_holder(self.as_raw()) })?;
+        let holder = NonNull::new(unsafe { fields::holder(self.as_raw()) })?;
         Some(work(holder.as_ptr()))
     }
 
     /// Returns whether the sock's socket has the flag.
     pub fn has(&self, flag: Flag) -> bool {
         // SAFETY: A socket is freed a grace period after its sock has left it.
-        self.with_holder(|socket| unsafe { raw::rs_socket_has_flag(socket, flag as u32) })
+        self.with_holder(|socket| unsafe { fields::has_flag(socket, flag as u32) })
             .unwrap_or(false)
     }
 
@@ -222,7 +244,7 @@ impl Sock {
         let found = unsafe { raw::rs_inet_lookup_established_reverse(self.as_raw()) };
         let found = NonNull::new(found)?;
         // SAFETY: The sock comes with a reference. It may not be a full one, but it has a state.
-        if unsafe { raw::rs_inet_sk_state_load(found.as_ptr()) } != TcpState::Established as u8 {
+        if unsafe { fields::state(found.as_ptr()) } != TcpState::Established as u8 {
             // SAFETY: The reference is ours, and the helper takes any kind of sock.
             unsafe { raw::rs_sock_gen_put(found.as_ptr()) };
             return None;

@@ -2,10 +2,6 @@
 /* The part of ../helpers.c that is about messages, sockets, socks and network namespaces. */
 
 /* Messages */
-unsigned int *rs_msg_flags(struct msghdr *msg) { return &msg->msg_flags; }
-struct iov_iter *rs_msg_iter(struct msghdr *msg) { return &msg->msg_iter; }
-size_t rs_msg_data_left(struct msghdr *msg) { return msg_data_left(msg); }
-bool rs_msg_has_control(struct msghdr *msg) { return msg->msg_controllen; }
 bool rs_msg_wants_inq(struct msghdr *msg) { return msg->msg_get_inq; }
 void rs_msg_set_inq(struct msghdr *msg, int inq) { msg->msg_inq = inq; }
 bool rs_msg_needs_ubuf(struct sock *sk, struct msghdr *msg) { return !msg->msg_ubuf && sock_flag(sk, SOCK_ZEROCOPY); }
@@ -60,24 +56,18 @@ void rs_callbacks_read_lock(const struct sock *sk) { read_lock_bh(&((struct sock
 void rs_callbacks_read_unlock(const struct sock *sk) { read_unlock_bh(&((struct sock *)sk)->sk_callback_lock); }
 void rs_callbacks_write_lock(struct sock *sk) { write_lock_bh(&sk->sk_callback_lock); }
 void rs_callbacks_write_unlock(struct sock *sk) { write_unlock_bh(&sk->sk_callback_lock); }
-uintptr_t rs_sock_user_data(const struct sock *sk) { return (uintptr_t)READ_ONCE(sk->sk_user_data); }
 void rs_sock_set_user_data(struct sock *sk, uintptr_t data) { smp_store_release(&sk->sk_user_data, (void *)data); }
 const uintptr_t RS_USER_DATA_NOCOPY = SK_USER_DATA_NOCOPY;
 const uintptr_t RS_USER_DATA_FLAGS = ~SK_USER_DATA_PTRMASK;
 struct socket *rs_sock_socket(struct sock *sk) { return READ_ONCE(sk->sk_socket); }
-struct proto *rs_sock_proto(struct sock *sk) { return READ_ONCE(sk->sk_prot); }
 void rs_sock_set_proto(struct sock *sk, struct proto *proto) { WRITE_ONCE(sk->sk_prot, proto); }
 struct proto **rs_sock_creator(struct sock *sk) { return &sk->sk_prot_creator; }
 void rs_sock_set_protocol(struct sock *sk, u16 protocol) { sk->sk_protocol = protocol; }
-bool rs_sock_is_ipv6(const struct sock *sk) { return sk->sk_family == AF_INET6; }
 struct net *rs_sock_net(struct sock *sk) { return sock_net(sk); }
 u64 rs_sock_net_cookie(struct sock *sk) { return sock_net(sk)->net_cookie; }
-u8 rs_inet_sk_state_load(struct sock *sk) { return inet_sk_state_load(sk); }
-int rs_sock_pending_error(struct sock *sk) { return READ_ONCE(sk->sk_err); }
 int rs_sock_error(struct sock *sk) { return sock_error(sk); }
 void rs_sock_set_error(struct sock *sk, int error) { WRITE_ONCE(sk->sk_err, error); }
 void rs_sock_add_shutdown(struct sock *sk, u8 how) { WRITE_ONCE(sk->sk_shutdown, sk->sk_shutdown | how); }
-bool rs_sock_has_error_queue(struct sock *sk) { return !skb_queue_empty_lockless(&sk->sk_error_queue); }
 bool rs_sock_has_ipsec(struct sock *sk)
 {
 	bool has = false;
@@ -96,26 +86,12 @@ bool rs_sock_urgent_inline(struct sock *sk) { return sock_flag(sk, SOCK_URGINLIN
 bool rs_sock_lingers(struct sock *sk) { return sock_flag(sk, SOCK_LINGER); }
 long rs_sock_linger_time(struct sock *sk) { return READ_ONCE(sk->sk_lingertime); }
 void rs_sock_set_linger(struct sock *sk, bool on) { WRITE_ONCE(sk->sk_lingertime, 0); sock_valbool_flag(sk, SOCK_LINGER, on); }
-long rs_sock_send_timeout(struct sock *sk) { return READ_ONCE(sk->sk_sndtimeo); }
-long rs_sock_receive_timeout(struct sock *sk) { return READ_ONCE(sk->sk_rcvtimeo); }
-int rs_sock_send_buffer(struct sock *sk) { return READ_ONCE(sk->sk_sndbuf); }
-bool rs_sock_send_buffer_is_set(struct sock *sk) { return sk->sk_userlocks & SOCK_SNDBUF_LOCK; }
-int rs_sock_receive_buffer(struct sock *sk) { return READ_ONCE(sk->sk_rcvbuf); }
-bool rs_sock_receive_buffer_is_set(struct sock *sk) { return sk->sk_userlocks & SOCK_RCVBUF_LOCK; }
-int rs_sock_low_water(struct sock *sk) { return READ_ONCE(sk->sk_rcvlowat); }
 void rs_sock_set_low_water(struct sock *sk, int bytes) { WRITE_ONCE(sk->sk_rcvlowat, bytes); }
-int rs_sock_peek_offset(struct sock *sk) { return READ_ONCE(sk->sk_peek_off); }
 void rs_sk_peek_offset_fwd(struct sock *sk, int bytes) { sk_peek_offset_fwd(sk, bytes); }
 u32 *rs_sock_timestamp_flags(struct sock *sk) { return &sk->sk_tsflags; }
-u32 rs_sock_backlog(const struct sock *sk) { return READ_ONCE(sk->sk_max_ack_backlog); }
-u32 rs_sock_queue_length(const struct sock *sk) { return READ_ONCE(sk->sk_ack_backlog); }
-struct socket_wq *rs_sock_wq(struct sock *sk) { return rcu_dereference(sk->sk_wq); }
-bool rs_wq_has_one_waiter(struct socket_wq *wq) { return list_is_singular(&wq->wait.head); }
-bool rs_wq_has_file(struct socket_wq *wq) { return READ_ONCE(container_of(wq, struct socket, wq)->file); }
-bool rs_wq_has_signals(struct socket_wq *wq) { return READ_ONCE(wq->fasync_list); }
 void rs_wake_up_sync_key(struct socket_wq *wq, u32 events) { __wake_up_sync_key(&wq->wait, TASK_NORMAL, poll_to_key((__force __poll_t)events)); }
 void rs_wake_up_all(struct socket_wq *wq) { wake_up_all(&wq->wait); }
-void rs_sock_wake_async(struct socket_wq *wq, int how, int band) { if (unlikely(READ_ONCE(wq->fasync_list))) sock_wake_async(wq, how, band); }
+void rs_sock_wake_async(struct socket_wq *wq, int how, int band) { sock_wake_async(wq, how, band); }
 void rs_sock_want_space_signal(struct sock *sk)
 {
 	struct socket_wq *wq;
@@ -226,9 +202,7 @@ void rs_tcp_count_sent(struct sock *sk, size_t bytes)
 }
 void rs_tcp_count_received(struct sock *sk, size_t bytes) { ADD_ONCE(tcp_sk(sk)->bytes_received, bytes); WRITE_ONCE(inet_csk(sk)->icsk_ack.lrcvtime, tcp_jiffies32); }
 u32 rs_tcp_notsent_lowat(struct sock *sk) { return tcp_notsent_lowat(tcp_sk(sk)); }
-u32 rs_tcp_user_timeout(struct sock *sk) { return READ_ONCE(inet_csk(sk)->icsk_user_timeout); }
 u8 rs_tcp_defer_accept(struct sock *sk) { return READ_ONCE(inet_csk(sk)->icsk_accept_queue.rskq_defer_accept); }
-const struct inet_connection_sock_af_ops *rs_tcp_family_ops(struct sock *sk) { return READ_ONCE(inet_csk(sk)->icsk_af_ops); }
 /* The table may have just been filled in, and setsockopt calls through it without the sock's lock. */
 void rs_tcp_set_family_ops(struct sock *sk, const struct inet_connection_sock_af_ops *ops) { smp_store_release(&inet_csk(sk)->icsk_af_ops, ops); }
 void rs_tcp_count_overflow(const struct sock *sk) { NET_INC_STATS(sock_net(sk), LINUX_MIB_LISTENOVERFLOWS); tcp_listendrop(sk); }

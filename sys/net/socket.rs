@@ -4,7 +4,7 @@
 
 use super::{
     attachment::Attachment,
-    multipath,
+    fields, multipath,
     registration::{are_tcp_variants, tables},
     sock::tcp_ops,
     CloseMode, OptionName, SetOption, Sock,
@@ -144,7 +144,7 @@ impl Socket {
     #[inline]
     pub(super) fn is_multipath(&self) -> bool {
         // SAFETY: This reads one field of the socket's sock.
-        u32::from(unsafe { raw::rs_sock_protocol(self.raw_sock()) }) == raw::IPPROTO_MPTCP
+        u32::from(unsafe { fields::protocol(self.raw_sock()) }) == raw::IPPROTO_MPTCP
     }
 
     pub(super) fn has_our_ops(&self) -> bool {
@@ -158,7 +158,7 @@ impl Socket {
 
     fn is_ipv6(&self) -> bool {
         // SAFETY: This reads one field of the socket's sock.
-        unsafe { raw::rs_sock_is_ipv6(self.raw_sock()) }
+        unsafe { fields::is_ipv6(self.raw_sock()) }
     }
 
     /// Returns whether the socket has a file. The kernel's own sockets have none, and their users

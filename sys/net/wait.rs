@@ -5,7 +5,7 @@
 //! We wake in `TASK_NORMAL` mode and TCP in `TASK_INTERRUPTIBLE`, which is how the watch in
 //! `attachment/watch.rs` tells the two apart.
 
-use super::{Sock, Socket};
+use super::{fields, Sock, Socket};
 use crate::sys::{self, raw};
 use core::{marker::PhantomData, ptr::NonNull};
 use kernel::{prelude::*, sync::rcu};
@@ -113,8 +113,11 @@ impl Waiters<'_> {
     /// Sends SIGIO, if the program has asked for it.
     #[inline(always)]
     fn signal(&self, how: c_uint, band: c_uint) {
-        // SAFETY: By the invariant the queue is valid, and RCU is held.
-        unsafe { raw::rs_sock_wake_async(self.0, how as c_int, band as c_int) };
+        // SAFETY: By the invariant the queue is valid.
+        if unsafe { fields::signals(self.0) } != 0 {
+            // SAFETY: By the invariant the queue is valid, and RCU is held.
+            unsafe { raw::rs_sock_wake_async(self.0, how as c_int, band as c_int) };
+        }
     }
 }
 
@@ -123,7 +126,7 @@ impl Sock {
     #[inline]
     pub fn send_timeout(&self, nonblocking: bool) -> Timeout {
         // SAFETY: The helper only reads a field.
-        let timeout = unsafe { raw::rs_sock_send_timeout(self.as_raw()) };
+        let timeout = unsafe { fields::send_timeout(self.as_raw()) };
         Timeout(if nonblocking { 0 } else { timeout })
     }
 
@@ -131,7 +134,7 @@ impl Sock {
     #[inline]
     pub fn receive_timeout(&self, nonblocking: bool) -> Timeout {
         // SAFETY: The helper only reads a field.
-        let timeout = unsafe { raw::rs_sock_receive_timeout(self.as_raw()) };
+        let timeout = unsafe { fields::receive_timeout(self.as_raw()) };
         Timeout(if nonblocking { 0 } else { timeout })
     }
 
@@ -149,7 +152,7 @@ impl Sock {
     #[inline(always)]
     fn wait_queue<'a>(&self, _: &'a rcu::Guard) -> Option<Waiters<'a>> {
         // SAFETY: The guard shows that the pointer is read under RCU.
-        let queue = NonNull::new(unsafe { raw::rs_sock_wq(self.as_raw()) })?;
+        let queue = NonNull::new(unsafe { fields::wait_queue(self.as_raw()) })?;
         Some(Waiters(queue.as_ptr(), PhantomData))
     }
 
@@ -159,11 +162,11 @@ impl Sock {
     pub fn waiters<'a>(&self, rcu: &'a rcu::Guard) -> Option<Waiters<'a>> {
         let waiters = self.wait_queue(rcu)?;
         // The watch is always on the queue, and needs our wake-ups only while there is no file.
-        // SAFETY: Each helper reads one field of the queue or its socket, which RCU keeps valid.
+        // SAFETY: Each function reads one field of the queue or its socket, which RCU keeps valid.
         let is_awaited = unsafe {
-            !raw::rs_wq_has_one_waiter(waiters.0)
-                || !raw::rs_wq_has_file(waiters.0)
-                || raw::rs_wq_has_signals(waiters.0)
+            fields::first_waiter(waiters.0) != fields::last_waiter(waiters.0)
+                || !fields::has_file(fields::socket_of(waiters.0))
+                || fields::signals(waiters.0) != 0
         };
         is_awaited.then_some(waiters)
     }

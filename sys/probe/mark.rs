@@ -5,11 +5,8 @@
 //! A module has no field of its own in a task. The personality has spare bits, which threads and
 //! children inherit and `exec` keeps.
 
-use crate::sys::raw;
-use kernel::sync::{
-    atomic::{Atomic, Relaxed},
-    rcu,
-};
+use crate::sys::{raw, Atomic};
+use kernel::sync::{atomic::Relaxed, rcu};
 
 /// A bit in a task's personality.
 #[derive(Clone, Copy)]

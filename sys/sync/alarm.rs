@@ -6,14 +6,11 @@
 //! can't do while it holds the lock that the function takes.
 
 use super::work::count_timers;
-use crate::sys::{invariant, raw};
+use crate::sys::{invariant, raw, Atomic};
 use core::{marker::PhantomData, ptr};
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
     types::Opaque,
 };
 

@@ -2,10 +2,10 @@
 
 //! An optional `Arc` that is read often, without a lock, and seldom replaced.
 
-use crate::sys::raw;
+use crate::sys::{raw, Atomic};
 use core::{marker::PhantomData, mem::ManuallyDrop, ptr};
 use kernel::sync::{
-    atomic::{Acquire, Atomic, Full},
+    atomic::{Acquire, Full},
     rcu, Arc, ArcBorrow,
 };
 
@@ -31,6 +31,11 @@ impl<T> ArcCell<T> {
             value: Atomic::new(ptr::null_mut()),
             owns: PhantomData,
         }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.value.load(Acquire).is_null()
     }
 
     #[inline]

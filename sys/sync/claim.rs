@@ -2,11 +2,8 @@
 
 //! Statics that the module fills in once, and then registers with the kernel.
 
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-    types::Opaque,
-};
+use crate::sys::Atomic;
+use kernel::{prelude::*, sync::atomic::Relaxed, types::Opaque};
 
 /// Zeroed storage for a `T`, whose address [`claim`](Self::claim) gives to one caller only.
 pub struct StaticCell<T> {

@@ -5,7 +5,6 @@
 void rs_spin_lock_bh(spinlock_t *lock) { spin_lock_bh(lock); }
 bool rs_spin_trylock_bh(spinlock_t *lock) { return spin_trylock_bh(lock); }
 void rs_spin_unlock_bh(spinlock_t *lock) { spin_unlock_bh(lock); }
-unsigned long rs_jiffies(void) { return jiffies; }
 unsigned long rs_msecs_to_jiffies(u32 ms) { return msecs_to_jiffies(ms); }
 void rs_tasklet_schedule(struct tasklet_struct *t) { tasklet_schedule(t); }
 struct workqueue_struct *rs_alloc_workqueue(void) { return alloc_workqueue("smc_rs", WQ_PERCPU | WQ_HIGHPRI, 0); }

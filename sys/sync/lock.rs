@@ -58,7 +58,10 @@ unsafe impl Backend for BhBackend {
 
     #[inline]
     unsafe fn assert_is_held(ptr: *mut Self::State) {
-        // SAFETY: The trait's contract makes `ptr` an initialised lock.
-        unsafe { bindings::spin_assert_is_held(ptr) }
+        // The helper is empty without lockdep, but would still be a call.
+        if cfg!(CONFIG_LOCKDEP) {
+            // SAFETY: The trait's contract makes `ptr` an initialised lock.
+            unsafe { bindings::spin_assert_is_held(ptr) }
+        }
     }
 }

@@ -2,12 +2,9 @@
 
 //! Per-CPU counters, which need no lock and no atomic instruction.
 
-use crate::sys::raw;
+use crate::sys::{raw, Atomic};
 use core::{marker::PhantomData, mem};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use kernel::{prelude::*, sync::atomic::Relaxed};
 
 /// One CPU's share of a count.
 pub struct Counter(Atomic<u64>);

@@ -2,9 +2,9 @@
 
 //! Passes a value from a softirq to the task that has raised it, and on which it runs.
 
-use crate::sys::raw;
+use crate::sys::{raw, Atomic};
 use core::ptr;
-use kernel::sync::atomic::{Acquire, Atomic, Full, Relaxed, Release};
+use kernel::sync::atomic::{Acquire, Full, Relaxed, Release};
 
 const SLOTS: usize = 64;
 

@@ -2,13 +2,10 @@
 
 //! Tasklets, which turn a device's interrupt into a call in softirq context.
 
-use crate::sys::{might_sleep, raw};
+use crate::sys::{might_sleep, raw, Atomic};
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
     types::Opaque,
 };
 

@@ -2,11 +2,11 @@
 
 //! Holds back a device's removal until everything made on it is gone.
 
-use crate::sys::might_sleep;
+use crate::sys::{might_sleep, Atomic};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, Full, Relaxed},
+        atomic::{Full, Relaxed},
         Arc, Completion,
     },
 };

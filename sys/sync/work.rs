@@ -2,13 +2,13 @@
 
 //! Work that may sleep. It runs on the module's own workqueue, at once or at a deadline.
 
-use crate::sys::{compat, invariant, might_sleep, now, raw};
+use crate::sys::{compat, invariant, jiffies, might_sleep, now, raw, Atomic};
 use crate::wire::Instant;
 use core::{marker::PhantomData, mem::offset_of, ptr};
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed},
+        atomic::{Acquire, Full, Relaxed},
         rcu, Arc,
     },
     types::Opaque,
@@ -130,10 +130,8 @@ pub(super) fn lies_inside<F, T>(field: &F, owner: &T) -> bool {
 #[inline]
 fn jiffies_at(deadline: Instant) -> c_ulong {
     let wait_ms = u32::try_from(deadline.0.saturating_sub(now().0)).unwrap_or(u32::MAX);
-    // SAFETY: The helper only reads the jiffies counter.
-    let jiffies = unsafe { raw::rs_jiffies() };
     // SAFETY: The helper only computes, and takes any value.
-    jiffies.wrapping_add(unsafe { raw::rs_msecs_to_jiffies(wait_ms) })
+    jiffies().wrapping_add(unsafe { raw::rs_msecs_to_jiffies(wait_ms) })
 }
 
 /// The work and the timer of a [`WorkItem`].

@@ -5,14 +5,11 @@
 use super::PnetId;
 use crate::sys::{
     net::{Interface, InterfaceName},
-    DeviceName, RcuVec,
+    Atomic, DeviceName, RcuVec,
 };
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 
 /// The interface or device that an entry is for. It need not exist.

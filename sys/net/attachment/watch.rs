@@ -10,8 +10,8 @@ use super::{Attachment, Typed};
 use crate::sys::{
     self,
     net::{
-        listener_ops, registration::tables, sock::tcp_proto, Protocol, Sock, Socket, TcpState,
-        Waker,
+        fields, listener_ops, registration::tables, sock::tcp_proto, Protocol, Sock, Socket,
+        TcpState, Waker,
     },
     raw,
 };
@@ -106,12 +106,12 @@ impl Socket {
 impl Sock {
     fn proto(&self) -> *mut raw::proto {
         // SAFETY: The helper reads one field, and needs no lock.
-        unsafe { raw::rs_sock_proto(self.as_raw()) }
+        unsafe { fields::proto(self.as_raw()) }
     }
 
     fn user_data(&self) -> usize {
         // SAFETY: The helper reads one field, and needs no lock.
-        unsafe { raw::rs_sock_user_data(self.as_raw()) }
+        unsafe { fields::user_data(self.as_raw()) }
     }
 
     /// Watches a connection, and runs `also` under the same hold of the sock's lock. If the sock
@@ -120,7 +120,7 @@ impl Sock {
         let (sk, ipv6) = (self.as_raw(), self.is_ipv6());
         self.with_attachment(|attachment| {
             // SAFETY: The sock is locked, so its holder is stable.
-            let holder = unsafe { raw::rs_sock_holder(sk) };
+            let holder = unsafe { fields::holder(sk) };
             // SAFETY: The sock is locked, and its holder is the socket whose wait queue it uses.
             unsafe { attachment.move_watch(holder) };
             // SAFETY: A sock with an attachment has a holder, and our `setsockopt` passes options on.

@@ -2,10 +2,10 @@
 
 //! Notifications of changes to IPsec policies.
 
-use crate::sys::{self, raw};
+use crate::sys::{self, raw, Atomic};
 use kernel::{
     prelude::*,
-    sync::atomic::{Acquire, Atomic, Release},
+    sync::atomic::{Acquire, Release},
 };
 
 static IS_WATCHING: Atomic<bool> = Atomic::new(false);

@@ -7,6 +7,7 @@ use crate::sys::{
     errno::{ENOTCONN, EOPNOTSUPP},
     net::{
         calls::{Call, Sleeper},
+        fields,
         registration::drop_creator,
         Accept, Closing, Connect, Protocol, TcpState,
     },
@@ -31,7 +32,7 @@ pub(in crate::sys::net) unsafe extern "C" fn release<P: Protocol>(
         drop_creator(sock);
     }
     // SAFETY: The helper reads one field of the socket's sock.
-    let tcp_state = unsafe { raw::rs_inet_sk_state_load(socket.raw_sock()) };
+    let tcp_state = unsafe { fields::state(socket.raw_sock()) };
     // A listener stops while it still has our `syn_recv_sock`. That must see every child that TCP
     // creates, since the child may migrate to another listener.
     if tcp_state == TcpState::Listening as u8 {

@@ -5,7 +5,7 @@
 use super::{count, state_of, state_or_create, transfer::Transfer};
 use crate::sys::{
     errno::EOPNOTSUPP,
-    net::{calls::Call, poll::OUT, splice, Incoming, Outgoing, Protocol, Sock, Socket},
+    net::{calls::Call, fields, poll::OUT, splice, Incoming, Outgoing, Protocol, Sock, Socket},
     raw,
 };
 use core::ptr;
@@ -74,7 +74,7 @@ pub(super) unsafe extern "C" fn sendmsg<P: Protocol>(
 unsafe fn send_on_tcp(socket: &Socket, header: *mut raw::msghdr, len: usize) -> Result<usize> {
     let sendmsg = socket.lower().sendmsg.ok_or(EOPNOTSUPP)?;
     // SAFETY: The header is this call's, and the helpers only look at it.
-    let (flags, left) = unsafe { (raw::rs_msg_flags(header), raw::rs_msg_data_left(header)) };
+    let (flags, left) = unsafe { (fields::flags(header), fields::data_left(header)) };
     // SAFETY: The flags are a field of the header.
     let has = |flag: u32| unsafe { *flags } & flag != 0;
     let transfer = Transfer {

@@ -10,17 +10,12 @@ use crate::{
     clc::tcp_option::{self, Presence},
     sys::{
         errno::EOPNOTSUPP,
-        net::{attachment::Attachment, registration::tables, sock::tcp_proto, Sock},
-        raw,
+        net::{attachment::Attachment, fields, registration::tables, sock::tcp_proto, Sock},
+        raw, Atomic,
     },
 };
 use core::mem::offset_of;
-use kernel::{
-    error::from_result,
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-    types::Opaque,
-};
+use kernel::{error::from_result, prelude::*, sync::atomic::Relaxed, types::Opaque};
 
 /// What a client's SYN-ACK said about SMC.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,7 +69,7 @@ impl SynAckReader {
         unsafe { self.remove(sk) };
         self.answer.store(SynAck::Missing as u32, Relaxed);
         // SAFETY: The helper reads one field of a TCP sock.
-        let original = unsafe { raw::rs_tcp_family_ops(sk) };
+        let original = unsafe { fields::family_ops(sk) };
         // SAFETY: The sock's lock covers the reader's fields.
         unsafe { self.original.get().write(original) };
         let ops = raw::inet_connection_sock_af_ops {
@@ -93,7 +88,7 @@ impl SynAckReader {
     /// `sk` is a TCP sock, and is locked.
     pub(in crate::sys::net) unsafe fn remove(&self, sk: *mut raw::sock) {
         // SAFETY: The helper reads one field of a TCP sock.
-        if unsafe { raw::rs_tcp_family_ops(sk) } == self.ops.get() {
+        if unsafe { fields::family_ops(sk) } == self.ops.get() {
             // SAFETY: The sock is locked, and by the invariant `original` is what it had.
             unsafe { raw::rs_tcp_set_family_ops(sk, *self.original.get()) };
         }
@@ -158,12 +153,12 @@ pub(super) unsafe fn write_syn(skb: *mut raw::sk_buff) {
 /// `sk` is a full sock of any kind, whose packet is in a netfilter hook.
 unsafe fn offers_smc(sk: *mut raw::sock) -> bool {
     // SAFETY: Every full sock has these two fields.
-    let (protocol, ipv6) = unsafe { (raw::rs_sock_proto(sk), raw::rs_sock_is_ipv6(sk)) };
+    let (protocol, ipv6) = unsafe { (fields::proto(sk), fields::is_ipv6(sk)) };
     if protocol != tcp_proto(ipv6) {
         return protocol == tables(ipv6).proto.get();
     }
     // SAFETY: A netfilter hook runs under RCU.
-    let holder = unsafe { raw::rs_sock_holder(sk) };
+    let holder = unsafe { fields::holder(sk) };
     if holder.is_null() {
         return false;
     }
@@ -173,7 +168,7 @@ unsafe fn offers_smc(sk: *mut raw::sock) -> bool {
     // compared, and never followed.
     let reader = attachment.wrapping_byte_add(offset_of!(Attachment, syn_ack_reader));
     // SAFETY: A sock that has TCP's protocol is a TCP sock.
-    !attachment.is_null() && unsafe { raw::rs_tcp_family_ops(sk) } == reader.cast()
+    !attachment.is_null() && unsafe { fields::family_ops(sk) } == reader.cast()
 }
 
 /// Records what the SYN-ACK says, removes the reader, and calls TCP's own `sk_rx_dst_set`.
@@ -184,7 +179,7 @@ unsafe fn offers_smc(sk: *mut raw::sock) -> bool {
 /// `SynAckReader`'s.
 unsafe extern "C" fn read_syn_ack(sk: *mut raw::sock, skb: *const raw::sk_buff) {
     // SAFETY: The operations are the reader's first field, and the sock's lock keeps the reader.
-    let reader = unsafe { &*raw::rs_tcp_family_ops(sk).cast::<SynAckReader>() };
+    let reader = unsafe { &*fields::family_ops(sk).cast::<SynAckReader>() };
     // SAFETY: `sk` is a locked TCP sock.
     unsafe { reader.remove(sk) };
     // SAFETY: TCP has checked the segment's header.
@@ -199,7 +194,7 @@ unsafe extern "C" fn read_syn_ack(sk: *mut raw::sock, skb: *const raw::sk_buff) 
     let answer = unsafe { segment::with_options(skb, classify) };
     reader.answer.store(answer as u32, Relaxed);
     // SAFETY: The sock has one of TCP's static tables again.
-    if let Some(set_route) = unsafe { (*raw::rs_tcp_family_ops(sk)).sk_rx_dst_set } {
+    if let Some(set_route) = unsafe { (*fields::family_ops(sk)).sk_rx_dst_set } {
         // SAFETY: TCP's function gets this call's arguments.
         unsafe { set_route(sk, skb) };
     }

@@ -6,13 +6,13 @@ use crate::sys::{
     self,
     compat::full_barrier,
     net::{Key, KeyStorage, Net, PerNet, Sock},
-    raw, Work, WorkItem,
+    raw, Atomic, Work, WorkItem,
 };
 use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed, Release},
+        atomic::{Acquire, Full, Relaxed, Release},
         new_mutex, Arc, Mutex,
     },
 };
