@@ -86,7 +86,8 @@ def test_unsent_bytes(net, sides):
     sent = fill(client)
     assert unsent(client)
     move_to_tcp(net, ends, sides)
-    assert unsent(client) and unread(server) + unacknowledged(client) >= len(sent)
+    # The writer's queue is read first, so that bytes which move meanwhile aren't missed.
+    assert unsent(client) and unacknowledged(client) + unread(server) >= len(sent)
     assert read_exactly(server, len(sent)) == sent
     eventually(lambda: unacknowledged(client), 0)
     assert_tcp_carries_both_ways(*ends)
