@@ -58,6 +58,14 @@ def move_one_end(net, sock, how):
         how(sock)
 
 
+def back_up_beyond_tcp(sock):
+    """TCP may find room for some more than SMC did, but not for this much."""
+    sent = back_up(sock)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+    sock.sendall(more := pattern(300_000))
+    return sent + more
+
+
 @from_either_end
 def test_half_close(net, sides):
     """Each of the two directions is the closed one in turn."""
@@ -138,7 +146,7 @@ def test_closed_peer(net, how):
 @from_one_end
 def test_closed_peer_that_is_still_sending(net, how):
     client, server = net.pair()
-    sent = back_up(server)
+    sent = back_up_beyond_tcp(server)
     server.close()
     move_one_end(net, client, how)
     before, _ = data_segments(client)
@@ -149,15 +157,12 @@ def test_closed_peer_that_is_still_sending(net, how):
 @from_one_end
 def test_lingering_close(net, how):
     client, server = net.pair()
-    sent = back_up(server)
-    # TCP may find room for some more than SMC did, but not for this much.
-    server.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
-    server.sendall(more := pattern(300_000))
+    sent = back_up_beyond_tcp(server)
     set_linger(server, 60)
     closing = Blocked(server.close)
     move_one_end(net, client, how)
     closing.await_sleep()
-    assert read_to_end(client) == sent + more
+    assert read_to_end(client) == sent
     closing.result()
 
 
