@@ -23,6 +23,7 @@ TIMEOUT, QUIET = 10, 0.1
 # More than any stack's buffers hold.
 TOO_MUCH = 16 << 20
 
+CLOCK_MONOTONIC_COARSE = 6
 SIOCATMARK, SIOCOUTQNSD = 0x8905, 0x894B
 SO_ATTACH_FILTER, SO_DETACH_FILTER, SO_TIMESTAMP, SO_SNDBUFFORCE, SO_PEEK_OFF = 26, 27, 29, 32, 42
 EVERY_EVENT = select.POLLIN | select.POLLPRI | select.POLLOUT | select.POLLRDHUP
@@ -162,9 +163,10 @@ def sysctl(name, value):
 
 @contextmanager
 def lasting_at_least(seconds):
-    start = time.monotonic()
+    # Timeouts count ticks, which fall behind the fine clock while the timekeeping CPU is stalled.
+    start = time.clock_gettime(CLOCK_MONOTONIC_COARSE)
     yield
-    elapsed = time.monotonic() - start
+    elapsed = time.clock_gettime(CLOCK_MONOTONIC_COARSE) - start
     assert elapsed >= seconds, f"over after {elapsed:.3f} s"
 
 
