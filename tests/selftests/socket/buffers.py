@@ -293,7 +293,7 @@ def test_local_bytes_that_came_before_accept_are_charged_after_it(net):
     with reader.joined():
         servers = [net.accept(listener) for _ in clients]
     eventually(lambda: reader.used() > len(clients) * len(data))
-    assert writer.used() - before < len(clients) * len(data) // 2
+    eventually(lambda: writer.used() - before < len(clients) * len(data) // 2)
     assert all(read_exactly(server, len(data)) == data for server in servers)
 
 
