@@ -33,6 +33,7 @@ from lib.utils import (
     sysctl,
     unacknowledged,
     unread,
+    unsent,
 )
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -87,6 +88,14 @@ def both_write_before_either_reads(ends, length):
 
 def size(sock, option):
     return sock.getsockopt(SOL_SOCKET, option)
+
+
+def fill_for_good(sock):
+    """On SMC-R a late acknowledgement can make room after `fill_buffers` has returned."""
+    total = fill_buffers(sock)
+    while unacknowledged(sock) != unsent(sock) or ready(sock, select.POLLOUT, 0):
+        total += fill_buffers(sock)
+    return total
 
 
 def test_send_buffers_grow_with_traffic(net):
@@ -183,7 +192,7 @@ def test_large_tcp_wmem_holds_from_the_start(net):
 def test_own_sysctls_count_as_set_at_65536_until_zero_is_written(net):
     def room():
         client, _server = net.pair()
-        return fill_buffers(client)
+        return fill_for_good(client)
 
     assert [sysctls.read("rmem"), sysctls.read("wmem")] == [65536, 65536]
     with sysctls.changed(rmem=65536, wmem=65536):
@@ -375,7 +384,7 @@ def test_own_writers_are_woken_when_others_free_memory(net):
     # The margin is for cached rings that expire meanwhile.
     cap = sysctls.read("used_memory") - 8 * MIB
     with sysctls.changed(max_memory=cap), select.epoll() as poller:
-        assert fill_buffers(polled) < 256 * KIB
+        assert fill_for_good(polled) < 256 * KIB
         poller.register(polled, select.EPOLLOUT | select.EPOLLET)
         sending = Blocked(client.sendall, data)
         assert not poller.poll(0.5)
