@@ -409,16 +409,17 @@ def test_own_closed_writer_keeps_the_module_until_its_bytes_have_gone(net):
     def uses():
         return int(Path("/sys/module/smc_rs/refcnt").read_text())
 
-    before = uses()
+    # An earlier case's orphan may still hold the module.
+    eventually(uses, 0)
     with net.listener() as listener:
         client, server = net.pair(listener)
     data = pattern(MIB)
     client.sendall(data)
     client.close()
     # A local reader has the bytes already, and another may be on another host.
-    eventually(uses, before + (1 if IS_LOCAL else 2))
+    eventually(uses, 1 if IS_LOCAL else 2)
     assert read_to_end(server) == data
-    eventually(uses, before + 1)
+    eventually(uses, 1)
 
 
 @needs(feature="icount")
