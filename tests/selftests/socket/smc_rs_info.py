@@ -7,6 +7,7 @@ import os
 import socket
 import struct
 import subprocess
+from pathlib import Path
 
 from lib.harness import main
 from lib.smc_info import (
@@ -23,6 +24,7 @@ from lib.smc_info import (
 from lib.sockets import errno_of
 from lib.sysctls import changed, new_namespace, read, write
 from lib.transport import SMC_RS_INFO, SOL_SMC
+from lib.utils import eventually
 
 MODE = Mode.R if os.environ["SMC_TRANSPORT"] == "r" else Mode.D
 INFO = struct.Struct("=5I")
@@ -41,9 +43,15 @@ def get(sock, length, buffer):
     return ctypes.get_errno() if failed else 0, length.value
 
 
+def reload_module():
+    # On SMC-R a closed socket holds the module until its last bytes are acknowledged.
+    eventually(Path("/sys/module/smc_rs/refcnt").read_text, "0\n")
+    subprocess.check_call("rmmod smc_rs && smc-load", shell=True)
+
+
 def agreed_at_first_contact(net, mask):
     """Extensions hold for a link group, and only a new module has none."""
-    subprocess.check_call("rmmod smc_rs && smc-load", shell=True)
+    reload_module()
     with changed(ece_mask=mask), net.listener() as listener:
         ends = [*net.pair(listener), *net.pair(listener)]
     found = {extensions(end) for end in ends}
@@ -76,7 +84,7 @@ def test_mask_limits_the_extensions(net):
             found = agreed_at_first_contact(net, mask)
             assert found == {(VENDOR_ID if left else 0, left)}, (mask, found)
     finally:
-        subprocess.check_call("rmmod smc_rs && smc-load", shell=True)
+        reload_module()
 
 
 def test_socket_that_has_not_negotiated_is_tcp_for_no_reason(net):
