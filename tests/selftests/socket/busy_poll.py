@@ -22,8 +22,12 @@ def spinning_pair(net, seconds):
 
 
 def sleeps_for_a_late_byte(client, server):
+    out, into = os.pipe()
+
     def write():
         os.sched_setaffinity(0, {1})
+        # The reader's move to its CPU could otherwise outlast the delay.
+        os.read(out, 1)
         time.sleep(0.2)
         client.sendall(b"x")
 
@@ -32,6 +36,7 @@ def sleeps_for_a_late_byte(client, server):
     os.sched_setaffinity(0, {0})
     os.sched_setaffinity(writer, {1})
     os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    os.write(into, b".")
     before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
     assert server.recv(1) == b"x"
     sleeps = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - before
