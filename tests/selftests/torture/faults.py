@@ -195,7 +195,9 @@ def test_roce_devices_removed_amid_handshakes(net, can_return):
             def converse():
                 for _ in range(10):
                     with hosts.listener() as listener:
-                        speak_and_close(hosts, listener, 0, 5000, socket.socket.close)
+                        speak_and_close(
+                            hosts, listener, 0, 5000, socket.socket.close, may_be_lost=True
+                        )
 
             repair, _ = at_once([remove, converse])
             check_after_the_last_link(load, can_return)
@@ -357,6 +359,9 @@ def half_close(sock):
     sock.close()
 
 
+ORDERLY_CLOSES = (socket.socket.close, half_close)
+
+
 def disconnect(sock):
     syscalls.disconnect(sock)
     sock.close()
@@ -369,7 +374,7 @@ def write_if_it_can(sock, length):
         return 0
 
 
-def speak_and_close(hosts, listener, delay, length, leave):
+def speak_and_close(hosts, listener, delay, length, leave, *, may_be_lost=False):
     """The client leaves `delay` seconds after its SYN, or with none as soon as it has connected."""
     client = hosts.new_client()
     client.setblocking(False)
@@ -381,7 +386,9 @@ def speak_and_close(hosts, listener, delay, length, leave):
     sent = write_if_it_can(client, length)
     was_smc = info(client).mode != Mode.TCP
     leave(client)
-    if not ready(listener, POLLIN, 0.3):
+    # A connection that has to arrive gets all the time that it needs.
+    must_arrive = sent and leave in ORDERLY_CLOSES and not may_be_lost
+    if not ready(listener, POLLIN, TIMEOUT if must_arrive else 0.3):
         return "never accepted", sent
     with listener.accept()[0] as server:
         result = read_checked(server)
@@ -424,7 +431,7 @@ def test_close_racing_the_handshake(net, place=jumbo_hosts):
             with hosts.listener() as listener:
                 race = rng.choice([speak_and_close, serve_and_close])
                 outcome, sent = race(hosts, listener, delay, length, leave)
-            if sent and leave in (socket.socket.close, half_close):
+            if sent and leave in ORDERLY_CLOSES:
                 assert outcome == "whole", (outcome, race, delay, length, leave)
             outcomes[outcome] += 1
         assert_recovers(hosts)
