@@ -303,7 +303,9 @@ def kill_one(hosts, rng):
         if accepts and errno_of(client.connect, address):
             return "never connected"
         if not accepts and not await_child(listener, lambda: not os.path.exists(f"/proc/{pid}")):
-            return "never connected"
+            # A client that has written had connected, however late the server's end follows.
+            if not (sent[0] and ready(listener, POLLIN, TIMEOUT)):
+                return "never connected"
         with client if accepts else listener.accept()[0] as sock:
             result = read_checked(sock) if writes else write_until_error(sock)
             if result and result.length:
