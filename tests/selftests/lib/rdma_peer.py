@@ -230,6 +230,8 @@ class Peer:
         if not self.is_confirmed:
             self.confirm_link(0)
         assert server.connect_result(TIMEOUT) == 0
+        # The adapter acknowledges the reply before it hands it over, and the next `grant` needs it.
+        eventually(lambda: self.is_confirmed, timeout=TIMEOUT)
         stream.sock = server.client
         return stream
 
