@@ -67,7 +67,8 @@ def test_ring_grows_with_a_stream_shrinks_at_rest_and_its_memory_returns(net):
     assert [ring(client), peer_ring(client)] == [LEAST, MOST]
     eventually(lambda: (ring(server), peer_ring(client)), (LEAST, LEAST), SLOW)
     eventually(memory, (2 * LEAST, 0), SLOW)
-    assert memory_regions() == 2
+    # A ring stops counting as memory just before its region is freed.
+    eventually(memory_regions, 2)
     exchange([client, server], 300_007)
     net.prove(client, server)
 
