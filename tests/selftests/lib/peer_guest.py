@@ -74,6 +74,8 @@ class Session:
 
     def connect(self, count):
         """Makes `count` connections. Both guests get their sockets in the same order."""
+        # These could otherwise overtake an earlier connection that the server has yet to finish.
+        self.swap()
         if IS_SERVER:
             socks = [self.listener.accept()[0] for _ in range(count)]
             return sorted(socks, key=lambda sock: sock.getpeername()[1])
