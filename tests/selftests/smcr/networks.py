@@ -17,6 +17,7 @@ from lib.streams import exchange
 from lib.topology import Service, cable, hosts, two_cables
 from lib.traffic import Load
 from lib.transport import assert_carried_by
+from lib.utils import eventually, unacknowledged
 
 ROCE_PORT = (4791).to_bytes(2)
 GROUP_VLAN = 5
@@ -93,6 +94,8 @@ def classes_of_roce(host, ends):
     with host:
         capture = Capture()
     carry(ends, 5000)
+    # A late acknowledgement would show in the next capture.
+    eventually(lambda: sum(map(unacknowledged, ends)), 0)
     found = {}
     for frame in capture.collect():
         if frame[12:14] == b"\x08\x00" and frame[23] == socket.IPPROTO_UDP:
@@ -107,13 +110,17 @@ def test_each_direction_has_its_sockets_traffic_class_or_the_configured_one(net)
         client.add_port("c0", "10.0.0.1/24")
         server.add_port("s0", "10.0.0.2/24")
         service = Service(net, client, server, "10.0.0.2")
+        # The ends stay open, since a close sends messages in their class during a later capture.
+        kept = []
 
         def classes(asked_by_client):
             with client:
                 sock = net.new()
             sock.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, asked_by_client)
             sock.connect(service.listener.getsockname())
-            found = classes_of_roce(client, [sock, service.listener.accept()[0]])
+            ends = [sock, service.listener.accept()[0]]
+            kept.extend(ends)
+            found = classes_of_roce(client, ends)
             return found["10.0.0.1"], found["10.0.0.2"]
 
         # A link of an earlier class may send TEST LINK meanwhile.
