@@ -12,7 +12,15 @@ from lib import eid_table, pnet_table, sysctls
 from lib.cases import BUILT, needs, other_than
 from lib.harness import main
 from lib.mirror import mirror
-from lib.mock_peer import SMCR, MockServer, assert_dropped, decline, listener_for_mocks, mock_client
+from lib.mock_peer import (
+    SMCR,
+    MockServer,
+    assert_dropped,
+    decline,
+    listener_for_mocks,
+    mock_client,
+    stalled_client,
+)
 from lib.netlink import GENERAL, attribute, number
 from lib.smc_info import FIXED_RINGS, Mode, Reason, assert_reason, connected, extensions, info
 from lib.smc_netlink import (
@@ -196,12 +204,17 @@ def test_limit_turns_clients_to_tcp_while_handshakes_pile_up(net):
         listener.accept()
         return client
 
-    silent = [mock_client(listener) for _ in range(HANDSHAKE_LIMIT)]
+    def unaccepted():
+        return sum(entry.port == address[1].to_bytes(2) and not entry.inode for entry in sockets())
+
+    # A client that sent nothing at all would stop counting after 1.2 s.
+    stalled = [stalled_client(listener) for _ in range(HANDSHAKE_LIMIT)]
+    eventually(unaccepted, HANDSHAKE_LIMIT)
     assert info(newcomer()).mode != Mode.TCP
     listener.setsockopt(SOL_SMC, SMC_LIMIT_HS, 1)
     assert_reason(newcomer(), Reason.PEER_NOT_SMC)
-    silent.pop().close()
-    listener.accept()
+    stalled.pop().close()
+    eventually(unaccepted, HANDSHAKE_LIMIT - 1)
     assert info(newcomer()).mode != Mode.TCP
 
 
