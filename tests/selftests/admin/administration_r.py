@@ -9,6 +9,7 @@ from lib import pnet_table, sysctls
 from lib.cases import needs
 from lib.harness import main
 from lib.link_groups import end_groups, new_groups_with
+from lib.links import ACTIVE, LINK_STATE
 from lib.netlink import number
 from lib.smc_info import FIXED_RINGS, Mode, connected, info
 from lib.smc_netlink import R_GROUPS, R_LINKS, growth, nests, statistics
@@ -153,7 +154,8 @@ def test_lost_link_is_traced(net):
     end_groups()
     _ends = net.pair()
     groups = sorted(number(group[GROUP_ID]) for group in nests(R_GROUPS))
-    (link,) = {number(link[1]) for link in nests(R_LINKS)}
+    # The server may still be offering a second link, which the client rejects.
+    (link,) = {number(link[1]) for link in nests(R_LINKS) if number(link[LINK_STATE]) == ACTIVE}
     with traced() as events:
         end_groups()
     found = sorted((int(it["lgr"], 16), int(it["lnk"], 16), it["dev"], name) for name, it in events)
