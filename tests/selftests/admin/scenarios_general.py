@@ -67,6 +67,8 @@ def test_groups_and_links(net):
     commands = (R_GROUPS, R_LINKS, D_GROUPS, R_DEVICES)
     yield [listing(command) for command in commands]
     _ends = net.pair()
+    # A new group offers a second link, and a further connection waits until that is rejected.
+    _later = net.pair() if OVER_RDMA else None
     for command in commands:
         yield from listing(command)
     assert listing(R_LINKS if OVER_RDMA else D_GROUPS)
