@@ -10,11 +10,22 @@ from lib.cases import needs, other_than
 from lib.netlink import NLM_F_ACK
 from lib.smc_info import Mode, connected
 from lib.smc_netlink import OVER_RDMA
-from lib.sock_diag import CONNINFO, DMBINFO, FALLBACK, LGRINFO, SHUTDOWN, inode, listed, sockets
+from lib.sock_diag import (
+    ACTIVE,
+    CONNINFO,
+    DMBINFO,
+    FALLBACK,
+    LGRINFO,
+    SHUTDOWN,
+    inode,
+    listed,
+    sockets,
+)
 from lib.sockets import errno_of, read_exactly, ready
 from lib.sysctls import changed, new_namespace
 from lib.tracing import EVENTS, traced
 from lib.transport import SOL_SMC
+from lib.utils import eventually
 
 SMC_LIMIT_HS, SO_COOKIE, SO_NETNS_COOKIE = 1, 57, 71
 NOBODY = 65534
@@ -90,6 +101,8 @@ def test_diag_of_a_half_closed_stream(net):
     client, server = net.pair()
     client.shutdown(socket.SHUT_WR)
     assert server.recv(1) == b""
+    # The C module ends the read in a tasklet, and changes the state later in a work item.
+    eventually(lambda: listed(server).state != ACTIVE)
     for end in (client, server):
         entry = listed(end)
         yield (
