@@ -15,7 +15,9 @@ from lib.cases import needs
 from lib.cgroups import Cgroup
 from lib.harness import main
 from lib.link_groups import end_groups
+from lib.links import links, queue_pairs
 from lib.smc_info import Mode, Reason, assert_declined, assert_reason, connected, info
+from lib.smc_netlink import OVER_RDMA
 from lib.smcctl import assert_doctor_names, assert_ss_names, listing
 from lib.sockets import errno_of, read_exactly
 from lib.streams import exchange
@@ -42,12 +44,16 @@ def test_the_cap_is_the_hosts_alone(_):
 
 def test_the_count_follows_a_burst_and_returns(net):
     listener = net.listener()
-    pairs = [net.pair(listener)]
+    # A new group offers a second link, whose buffers count until it is closed. The second
+    # connection waits until the offer is rejected.
+    _founders = [net.pair(listener) for _ in range(2)]
+    if OVER_RDMA:
+        eventually(lambda: len(queue_pairs()) == len(links()))
     before = read("used_memory")
-    pairs += [net.pair(listener) for _ in range(8)]
-    waiting = sum(fill_buffers(client) for client, _ in pairs[1:])
+    pairs = [net.pair(listener) for _ in range(8)]
+    waiting = sum(fill_buffers(client) for client, _ in pairs)
     assert waiting <= read("used_memory") - before <= 3 * waiting
-    for client, server in pairs[1:]:
+    for client, server in pairs:
         server.close()
         client.close()
     eventually(lambda: max(read("used_memory") - before, 0), 0, timeout=15)
