@@ -17,7 +17,7 @@ from lib.harness import main
 from lib.link_groups import end_groups
 from lib.links import links, queue_pairs
 from lib.smc_info import Mode, Reason, assert_declined, assert_reason, connected, info
-from lib.smc_netlink import OVER_RDMA
+from lib.smc_netlink import OVER_RDMA, memory
 from lib.smcctl import assert_doctor_names, assert_ss_names, listing
 from lib.sockets import errno_of, read_exactly
 from lib.streams import exchange
@@ -60,6 +60,8 @@ def test_the_count_follows_a_burst_and_returns(net):
 
 
 def test_at_the_cap_a_new_connection_falls_back(net):
+    # An earlier case's ring that reached the cache late would serve the doctor's connection.
+    eventually(lambda: memory()[0], 0)
     listener = net.listener()
     with changed(max_memory=0):
         # A ring that is cached costs nothing more, and so is still handed out.
