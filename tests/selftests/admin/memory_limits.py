@@ -22,7 +22,7 @@ from lib.smcctl import assert_doctor_names, assert_ss_names, listing
 from lib.sockets import errno_of, read_exactly
 from lib.streams import exchange
 from lib.sysctls import DIRECTORY, changed, new_namespace, read, write
-from lib.utils import eventually, fill_buffers
+from lib.utils import TIMEOUT, eventually, fill_buffers
 
 KIB, MIB = 1 << 10, 1 << 20
 LEAST_RING, LEAST_QUEUE = 16 * KIB, 4 * KIB
@@ -98,7 +98,9 @@ def test_past_half_of_the_cap_rings_are_small(net):
     ballast[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 8 * MIB)
     with changed(rmem=256 * KIB, wmem=LEAST_RING):
         roomy = net.pair(listener)
-        assert fill_buffers(roomy[0]) > 4 * LEAST_RING
+        # Nobody reads, so this times out unless the ring is large.
+        roomy[0].settimeout(TIMEOUT)
+        roomy[0].sendall(bytes(4 * LEAST_RING + 1))
         fill_buffers(ballast[0])
         # The margin is for the emptied chunks, which are freed in a moment.
         with changed(max_memory=read("used_memory") * 3 // 2):
