@@ -21,7 +21,7 @@ from lib.sockets import Net
 from lib.streams import exchange
 from lib.sysctls import changed, new_namespace, read
 from lib.transport import assert_carried_by
-from lib.utils import fill, listed_sockets
+from lib.utils import eventually, fill, listed_sockets, unacknowledged
 
 TRANSPORT = "r" if os.environ["SMC_TRANSPORT"] == "r" else "d"
 
@@ -33,12 +33,18 @@ DROP_CONFIRM = """table confirm { chain input {
 }; }"""
 
 
+def await_acknowledgements(*socks):
+    """A socket that is closed with unacknowledged bytes keeps the module loaded for a moment."""
+    eventually(lambda: sum(map(unacknowledged, socks)), 0)
+
+
 def carry_traffic_and_close(net):
     with net.listener() as listener:
         ends = [end for _ in range(3) for end in net.pair(listener)]
     exchange(ends, 200_003)
     for sock in ends:
         assert_carried_by(sock, TRANSPORT)
+    await_acknowledgements(*ends)
     for sock in ends:
         sock.close()
 
@@ -56,6 +62,7 @@ def test_rmmod_is_refused_while_only_an_accepted_socket_is_open(net):
         client, server = net.pair(listener)
     assert_carried_by(server, TRANSPORT)
     client.sendall(b"kept")
+    await_acknowledgements(client)
     client.close()
     assert not succeeds("rmmod", MODULE) and is_loaded()
     assert server.recv(4) == b"kept"
