@@ -16,7 +16,7 @@ from lib.cases import STOCK, needs
 from lib.harness import main
 from lib.sockets import Net, errno_of, read_exactly
 from lib.testbed import ALL_PORTS, Namespace, connected, in_thread, sh
-from lib.utils import pattern
+from lib.utils import eventually, pattern
 
 FILES = Path("/sys/fs/selinux")
 ALLOWED, UNREACHABLE, UNBINDABLE = 5000, 5001, 5002
@@ -98,7 +98,10 @@ def use_allowed_port(net):
 def try_other_ports(net):
     with socket.create_server((net.host, UNREACHABLE)) as listener:
         assert errno_of(socket.socket().connect, listener.getsockname()) == errno.EACCES
-    assert any("name_connect" in line and "tclass=tcp_socket" in line for line in denials()[-2:])
+    # A kernel thread writes the denial to the log.
+    eventually(
+        lambda: any("name_connect" in it and "tclass=tcp_socket" in it for it in denials()[-2:])
+    )
     assert errno_of(socket.socket().bind, (net.host, UNBINDABLE)) == errno.EACCES
     assert errno_of(socket.socket, socket.AF_INET, socket.SOCK_RAW, 253) == errno.EACCES
 
