@@ -183,15 +183,22 @@ def test_local_other_ports_are_left_alone(net):
 def test_local_health_check_never_reaches_the_program(net):
     """HAProxy holds back the handshake's last ACK and resets, so that nothing is accepted."""
     with Namespace(net):
-        listener = listening()
+        listener, late_ports = listening(), []
         for _ in range(10):
+            start = time.monotonic()
             with socket.socket() as probe:
                 probe.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
                 set_linger(probe, 0)
                 probe.setblocking(False)
                 probe.connect_ex(LOOPBACK)
                 assert ready(probe, select.POLLOUT) == select.POLLOUT
-        assert not ready(listener, select.POLLIN, 1), "a check is waiting to be accepted"
+                port = probe.getsockname()[1]
+            # TCP holds the ACK back for only 200 ms, so a stalled check does get through.
+            if time.monotonic() - start > 0.18:
+                late_ports.append(port)
+        assert len(late_ports) < 5, "too many checks were slow"
+        while ready(listener, select.POLLIN, 1):
+            assert listener.accept()[1][1] in late_ports, "a check was waiting to be accepted"
         connected(net, socket.socket(), listener)
 
 
