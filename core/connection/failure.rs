@@ -40,10 +40,14 @@ impl Connection {
         reason: Reason,
         error: Error,
     ) {
+        self.note_failure(state, reason);
+        self.fail(state, effects, Some(error));
+    }
+
+    fn note_failure(&self, state: &mut State, reason: Reason) {
         state.reason = reason;
         log_end("a connection", reason);
         stats::count_abort(&self.sock, reason);
-        self.fail(state, effects, Some(error));
     }
 
     /// Breaks the stream as a reset from a TCP peer would.
@@ -98,15 +102,18 @@ impl Connection {
     /// Breaks both the stream and its TCP connection, unless the stream has closed. Sleeps.
     pub fn abort_for(self: &Arc<Self>, reason: Reason, error: Error) {
         sys::might_sleep();
-        let was_open = self.update(|state, effects| {
-            let is_open = state.flow.phase() != Phase::Closed;
-            if is_open {
-                self.fail_for(state, effects, reason, error);
-            }
-            is_open
-        });
-        if was_open {
-            self.sock.abort(error);
+        let mut state = self.state.lock();
+        if state.flow.phase() == Phase::Closed {
+            return;
         }
+        self.note_failure(&mut state, reason);
+        drop(state);
+        // TCP's abort sets the error too. If the stream broke first, a program could get it twice.
+        let is_reported = self.sock.abort(error);
+        self.update(|state, effects| {
+            if !state.flow.is_broken() {
+                self.fail(state, effects, (!is_reported).then_some(error));
+            }
+        });
     }
 }
