@@ -32,6 +32,7 @@ pub(super) use self::{
     charging::Payer,
     chunks::Chunks,
     copy_lock::READER_RETRY_MS,
+    send::TrySend,
     send_queue::SendQueue,
     shared_state::Guard,
     sizing::{Sizing, USUAL_RECEIVE_BUFFER},
@@ -58,10 +59,10 @@ use kernel::{
     sync::{aref::ARef, new_mutex, Arc, Mutex},
 };
 
-/// The most bytes that a writer copies under the spinlock.
-const SHORT_WRITE: u32 = 8192;
-/// The most bytes that a reader copies under the spinlock.
-pub(super) const SHORT_COPY: u32 = 2048;
+/// The most bytes that a writer or a reader copies under the spinlock.
+const SHORT_COPY: u32 = 8192;
+/// A message of up to this many bytes is no sign of a stream that needs more memory.
+pub(super) const SMALL_MESSAGE: u32 = 2048;
 
 #[derive(Default)]
 pub(super) struct State {
@@ -132,7 +133,6 @@ pub struct Connection {
     #[pin]
     work: Work<Self>,
     /// This timer wakes a reader that takes its bytes in batches.
-    #[pin]
     alarm: Alarm<Self>,
 }
 
@@ -160,7 +160,7 @@ impl Connection {
             receiving <- CopyLock::new(),
             tcp <- new_mutex!(close::Tcp::default()),
             work <- Work::new(),
-            alarm <- Alarm::new(),
+            alarm: Alarm::new(),
         });
         Arc::pin_init(connection, GFP_KERNEL_ACCOUNT)
     }
@@ -216,7 +216,16 @@ impl Connection {
         self: &Arc<Self>,
         change: impl FnOnce(&mut State, &mut State, &mut Effects) -> R,
     ) -> R {
-        let mut guard = self.state.lock();
+        self.update_locked(self.state.lock(), change)
+    }
+
+    /// Does what [`update_both`](Self::update_both) does, for a caller that holds the lock.
+    #[inline(always)]
+    fn update_locked<R>(
+        self: &Arc<Self>,
+        mut guard: Guard<'_>,
+        change: impl FnOnce(&mut State, &mut State, &mut Effects) -> R,
+    ) -> R {
         let mut effects = Effects::default();
         let (state, other) = guard.both();
         let result = change(state, other, &mut effects);

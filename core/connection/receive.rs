@@ -2,7 +2,7 @@
 
 //! `recvmsg`, with TCP's rules for low-water marks, peeks and urgent data.
 
-use super::{Connection, State, MOVED, SHORT_COPY};
+use super::{Connection, State, MOVED, SHORT_COPY, SMALL_MESSAGE};
 use crate::{
     cdc::{Inbound, Reading, UrgentByte},
     clc::Reason,
@@ -92,9 +92,10 @@ impl Connection {
             return TryRecv::Undecided;
         }
         let mut guard = self.state.lock();
+        let state = &mut *guard;
         let State {
             flow, transport, ..
-        } = &mut *guard;
+        } = state;
         if flow.inbound.unread() == 0 && flow.is_plain() {
             return TryRecv::Empty;
         }
@@ -112,8 +113,12 @@ impl Connection {
             return TryRecv::Undecided;
         }
         flow.inbound.consume_unmarked(span.len);
-        transport.free_consumed(&flow.inbound);
-        let owes_update = flow.inbound.owes_update() | transport.blocks_peer();
+        if span.len <= SMALL_MESSAGE {
+            transport.free_consumed(&flow.inbound);
+        } else {
+            self.note_read(state, span.len);
+        }
+        let owes_update = state.flow.inbound.owes_update() | state.transport.blocks_peer();
         self.sock.move_peek_offset((span.len as i32).wrapping_neg());
         drop(guard);
         if owes_update {
@@ -363,14 +368,20 @@ impl Connection {
         self.update(|state, _| {
             let inline = || self.sock.urgent_is_inline();
             state.flow.inbound.consume(len, inline);
-            self.grow_receive_buffer(state, len);
-            self.note_reader_moved(state);
-            hooks::after_read(self, state);
+            self.note_read(state, len);
             if state.spill.len() != 0 {
                 state.trim_spill();
             }
             state.flow.inbound.unread() != 0
         })
+    }
+
+    /// Fits the connection's memory to a reader that has consumed `len` bytes.
+    #[inline(never)]
+    fn note_read(self: &Arc<Self>, state: &mut State, len: u32) {
+        self.grow_receive_buffer(state, len);
+        self.note_reader_moved(state);
+        hooks::after_read(self, state);
     }
 
     /// Whether a call that finds nothing to read returns or fails, and doesn't wait.

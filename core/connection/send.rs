@@ -4,8 +4,10 @@
 //! and otherwise into the send queue.
 
 use super::{
-    charging::ChunkPermit, chunks::Chunk, cork::CORK_MS, Connection, Effects, Payer, State, MOVED,
-    SHORT_WRITE,
+    charging::ChunkPermit,
+    chunks::{Chunk, LARGE_CHUNK},
+    cork::CORK_MS,
+    Connection, Effects, Guard, Payer, State, MOVED, SHORT_COPY,
 };
 use crate::{
     budget,
@@ -50,18 +52,40 @@ enum Destination {
     QueueIsFull,
 }
 
+/// The outcome of [`hooks::try_send`].
+pub enum TrySend {
+    Took,
+    /// The last chunk can't take the message, so only the general path can.
+    NeedsChunk,
+    Undecided,
+}
+
 impl Connection {
     /// Takes all of a short message without flags, under one hold of the lock, or else nothing.
     #[inline]
     pub fn try_send(self: &Arc<Self>, message: &mut Outgoing<'_>) -> Option<usize> {
         let len = message.left();
-        if !(1..=SHORT_WRITE).contains(&len) || !message.is_plain() {
+        let lends = || len <= LARGE_CHUNK && self.kind.lends_pages() && message.lends_pages();
+        if !((1..=SHORT_COPY).contains(&len) || lends()) || !message.is_plain() {
             return None;
         }
-        let is_corked = message.more() || self.sock.is_corked();
-        let is_taken =
-            (!is_corked && hooks::try_send(self, message, len)) || self.send_short(message, len);
+        let outcome = if self.is_corked(message) {
+            TrySend::Undecided
+        } else {
+            hooks::try_send(self, message, len)
+        };
+        let is_taken = match outcome {
+            TrySend::Took => true,
+            TrySend::NeedsChunk => false,
+            TrySend::Undecided => self.send_short(message, len),
+        };
         is_taken.then_some(len as usize)
+    }
+
+    /// Whether the program has said that more bytes will follow `message`.
+    #[inline(always)]
+    fn is_corked(&self, message: &Outgoing<'_>) -> bool {
+        message.more() || self.sock.is_corked()
     }
 
     /// Adds a short message to bytes that are waiting already. That seldom makes anything due, so
@@ -289,13 +313,13 @@ impl Connection {
         len: u32,
     ) -> Result {
         let copied = message.append_to(&mut buffer, len);
-        self.update_both(|state, other, effects| {
-            let is_taken = copied.is_ok() && self.check_open(state).is_ok();
-            let taken = if is_taken { len } else { 0 };
-            hooks::unsent_chunks(state, other).return_tail(&buffer, taken);
-            self.note_queued(state, taken);
-            copied.and_then(|()| self.commit(state, effects, message, len))
-        })
+        let mut guard = self.state.lock();
+        let (state, other) = guard.both();
+        let is_taken = copied.is_ok() && self.check_open(state).is_ok();
+        let taken = if is_taken { len } else { 0 };
+        hooks::unsent_chunks(state, other).return_tail(&buffer, taken);
+        copied?;
+        self.commit_to_chain(guard, message, len)
     }
 
     #[inline(always)]
@@ -330,9 +354,32 @@ impl Connection {
         len: u32,
         payer: Payer,
     ) -> Result {
-        self.update_both(|state, other, effects| {
+        let mut guard = self.state.lock();
+        let (state, other) = guard.both();
+        if self.check_open(state).is_ok() {
+            self.add_chunk(state, other, chunk, payer);
+        }
+        self.commit_to_chain(guard, message, len)
+    }
+
+    /// Sends the `len` bytes that have just joined the chain if the connection is open, and else
+    /// takes them back. It releases the lock.
+    #[inline(always)]
+    fn commit_to_chain(
+        self: &Arc<Self>,
+        mut guard: Guard<'_>,
+        message: &mut Outgoing<'_>,
+        len: u32,
+    ) -> Result {
+        let is_last = message.left() == 0 && !message.urgent() && !self.is_corked(message);
+        if is_last && !guard.cork.is_explicit() {
+            match hooks::hand_over(self, guard, len) {
+                Some(kept) => guard = kept,
+                None => return Ok(()),
+            }
+        }
+        self.update_locked(guard, |state, _, effects| {
             if self.check_open(state).is_ok() {
-                self.add_chunk(state, other, chunk, payer);
                 self.note_queued(state, len);
             }
             self.commit(state, effects, message, len)
@@ -459,7 +506,7 @@ impl Connection {
         let is_last = message.left() == 0;
         state.cork.is_mid_call = !is_last;
         state.transport.note_write();
-        if !message.more() && !self.sock.is_corked() {
+        if !self.is_corked(message) {
             state.cork.until = None;
         } else if state.cork.until.is_none() && state.transport.is_attached() {
             self.queue_at(*state.cork.until.insert(sys::now().after(CORK_MS)));

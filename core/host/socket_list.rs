@@ -79,8 +79,8 @@ impl<T: ?Sized> Shard<T> {
 /// A socket's position in the list. It never changes, so a walk that is resumed neither repeats nor
 /// misses a socket.
 pub struct ListEntry {
-    shard: usize,
-    index: usize,
+    shard: u8,
+    index: u32,
 }
 
 /// The sockets, or the orphans, of all namespaces.
@@ -103,6 +103,10 @@ impl<T: ?Sized> SocketList<T> {
         let number = CpuId::current().as_u32() as usize % SHARDS;
         let shard = &mut *self.shards.get(number).ok_or(EINVAL)?.lock();
         let index = shard.first_free.unwrap_or(shard.slots.len());
+        let entry = ListEntry {
+            shard: number as u8,
+            index: index.try_into()?,
+        };
         match shard.slots.get_mut(index) {
             Some(slot) => {
                 if let Slot::Free(next) = mem::replace(slot, Slot::Taken(socket)) {
@@ -112,16 +116,14 @@ impl<T: ?Sized> SocketList<T> {
             None => shard.slots.push(Slot::Taken(socket), GFP_KERNEL)?,
         }
         shard.taken = invariant::add(shard.taken, 1);
-        Ok(ListEntry {
-            shard: number,
-            index,
-        })
+        Ok(entry)
     }
 
     /// Removes a socket. Sleeps.
     pub fn remove(&self, ListEntry { shard, index }: ListEntry) {
         sys::might_sleep();
-        let Some(mut shard) = self.shards.get(shard).map(Mutex::lock) else {
+        let index = index as usize;
+        let Some(mut shard) = self.shards.get(usize::from(shard)).map(Mutex::lock) else {
             return;
         };
         let next = shard.first_free.replace(index);

@@ -7,7 +7,7 @@
 
 use super::{local, smcd, smcr, Kind, Transport, Tx};
 use crate::{
-    core::connection::{Chunks, Connection, Effects, Guard, Payer, State},
+    core::connection::{Chunks, Connection, Effects, Guard, Payer, State, TrySend},
     sys::net::Outgoing,
     wire::Instant,
 };
@@ -62,11 +62,21 @@ pub fn unlock(connection: &Connection, guard: Guard<'_>, effects: &mut Effects) 
 /// Takes all `len` bytes of a short message, if the transport has a cheaper way than the general
 /// one.
 #[inline(always)]
-pub fn try_send(connection: &Arc<Connection>, message: &mut Outgoing<'_>, len: u32) -> bool {
+pub fn try_send(connection: &Arc<Connection>, message: &mut Outgoing<'_>, len: u32) -> TrySend {
     match connection.kind {
         Kind::Local => local::try_send(connection, message, len),
-        Kind::Smcr => connection.append_to_queue(message, len),
-        Kind::Smcd => false,
+        Kind::Smcr if connection.append_to_queue(message, len) => TrySend::Took,
+        Kind::Smcr | Kind::Smcd => TrySend::Undecided,
+    }
+}
+
+/// Delivers the `len` bytes that have just joined the unsent chunks and releases the lock, if the
+/// transport needs no message for that. Otherwise it returns the guard.
+#[inline(always)]
+pub fn hand_over<'a>(connection: &Connection, guard: Guard<'a>, len: u32) -> Option<Guard<'a>> {
+    match connection.kind {
+        Kind::Local => local::hand_over(connection, guard, len),
+        Kind::Smcr | Kind::Smcd => Some(guard),
     }
 }
 
@@ -112,7 +122,7 @@ pub fn writer_blocked(state: &mut State, other: &mut State) {
     }
 }
 
-/// The program has read bytes that were copied outside the lock.
+/// The program has read more than a small message, or has copied outside the lock.
 #[inline]
 pub fn after_read(connection: &Arc<Connection>, state: &mut State) {
     match state.transport {

@@ -17,7 +17,7 @@ use self::batching::{Batching, Wake, BATCH_BYTES};
 use super::{Pieces, Sent, Transport, TransportInfo};
 use crate::{
     cdc::{Flow, Inbound, Message, Span},
-    core::connection::{Chunks, Connection, Effects, Guard, State},
+    core::connection::{Chunks, Connection, Effects, Guard, State, TrySend},
     sys::{
         net::{poll, Outgoing, Sock},
         Alarmed, Pages,
@@ -245,30 +245,69 @@ fn receive(
 
 /// Gives the peer all of a short message without a CDC message, if only cursors would change.
 #[inline(always)]
-pub(super) fn try_send(connection: &Connection, message: &mut Outgoing<'_>, len: u32) -> bool {
+pub(super) fn try_send(connection: &Connection, message: &mut Outgoing<'_>, len: u32) -> TrySend {
     let mut guard = connection.state.lock();
+    let (state, other) = guard.both();
+    let (Transport::Local(ours), Transport::Local(theirs)) =
+        (&state.transport, &mut other.transport)
+    else {
+        return TrySend::Undecided;
+    };
+    if ours.peer.is_none()
+        || !state.flow.can_hand_over(&other.flow, len)
+        || !connection.sending.is_free()
+    {
+        return TrySend::Undecided;
+    }
+    if !theirs
+        .chunks
+        .append(len, |buffer| message.try_append_to(buffer, len))
+    {
+        return TrySend::NeedsChunk;
+    }
+    move_cursors_and_wake(connection, guard, len);
+    TrySend::Took
+}
+
+/// Gives the peer the last `len` bytes of its chain without a CDC message, if only cursors would
+/// change. Otherwise it returns the guard.
+#[inline(never)]
+pub(super) fn hand_over<'a>(
+    connection: &Connection,
+    mut guard: Guard<'a>,
+    len: u32,
+) -> Option<Guard<'a>> {
+    let (state, other) = guard.both();
+    let Some(peer) = state.transport.reader() else {
+        return Some(guard);
+    };
+    if let Some(window) = memory::window(peer, other) {
+        other.flow.set_window(&mut state.flow, window);
+    }
+    if !state.flow.can_hand_over(&other.flow, len) {
+        return Some(guard);
+    }
+    move_cursors_and_wake(connection, guard, len);
+    None
+}
+
+/// Counts `len` bytes that the flow can hand over as arrived, and releases the lock.
+#[inline(always)]
+fn move_cursors_and_wake(connection: &Connection, mut guard: Guard<'_>, len: u32) {
     let (state, other) = guard.both();
     let (Transport::Local(ours), Transport::Local(theirs)) =
         (&mut state.transport, &mut other.transport)
     else {
-        return false;
+        return;
     };
     let Some(peer) = &ours.peer else {
-        return false;
+        return;
     };
-    let is_copied = state.flow.can_hand_over(&other.flow, len)
-        && connection.sending.is_free()
-        && theirs
-            .chunks
-            .append(len, |buffer| message.try_append_to(buffer, len));
-    if !is_copied {
-        return false;
-    }
     state.flow.hand_over(&mut other.flow, len);
     ours.batching.note_reply();
     let may_wait = may_wait(&connection.sock, &other.flow.inbound);
     if theirs.batching.join(may_wait) {
-        return true;
+        return;
     }
     let wakes_reader = core::mem::take(&mut other.reader_sleeps)
         || other.flow.inbound.reaches_low_water(peer.sock.low_water());
@@ -280,5 +319,4 @@ pub(super) fn try_send(connection: &Connection, message: &mut Outgoing<'_>, len:
     if let Some(waiters) = waiters {
         waiters.wake(poll::IN);
     }
-    true
 }

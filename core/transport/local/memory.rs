@@ -10,7 +10,7 @@ use crate::{
     budget,
     cdc::{Flow, Inbound},
     core::{
-        connection::{Connection, Payer, Sizing, State, SHORT_COPY, USUAL_RECEIVE_BUFFER},
+        connection::{Connection, Payer, Sizing, State, SMALL_MESSAGE, USUAL_RECEIVE_BUFFER},
         host::settings::LOCAL_WINDOW,
         transport::Transport,
     },
@@ -95,7 +95,7 @@ pub fn chunk_added(
     if !reader.sock.has_file() {
         other.charging.needs_check = true;
         // A short request will have been read before its page is worth copying.
-        if waiting > SHORT_COPY {
+        if waiting > SMALL_MESSAGE {
             reader.check_stall_soon(other);
         }
     } else if payer != Payer::Reader && reader.sock.cgroup() != writer.sock.cgroup() {
@@ -120,20 +120,26 @@ fn usual_window(sock: &Sock, sizing: &Sizing) -> u32 {
     }
 }
 
-/// Gives `writer` the window that the buffer of `reader` has room for.
+/// The window that the buffer of `reader` has room for, once its program's settings are known.
+#[inline]
+pub(super) fn window(reader: &Connection, state: &State) -> Option<u32> {
+    let Transport::Local(local) = &state.transport else {
+        return None;
+    };
+    (state.sizing.first_receive_buffer != 0).then(|| {
+        usual_window(&reader.sock, &state.sizing)
+            .max(local.stalled_window.min(reader.sock.receive_buffer()))
+            .max(reader.awaited(state))
+            .min(local.cgroup_limit.unwrap_or(u32::MAX))
+    })
+}
+
+/// Gives `writer` that window.
 #[inline]
 pub(super) fn fit_window(reader: &Connection, state: &mut State, writer: &mut State) {
-    let Transport::Local(local) = &state.transport else {
-        return;
-    };
-    if state.sizing.first_receive_buffer == 0 {
-        return;
+    if let Some(window) = window(reader, state) {
+        state.flow.set_window(&mut writer.flow, window);
     }
-    let window = usual_window(&reader.sock, &state.sizing)
-        .max(local.stalled_window.min(reader.sock.receive_buffer()))
-        .max(reader.awaited(state))
-        .min(local.cgroup_limit.unwrap_or(u32::MAX));
-    state.flow.set_window(&mut writer.flow, window);
 }
 
 /// Widens the window of a stalled `reader` to `capacity`, until it has read everything.
