@@ -7,6 +7,8 @@ CFLAGS_sys/trace/events.o := -I$(src)/sys/trace
 
 # helpers.c is its own header: bindgen reads it, and only Rust calls it.
 CFLAGS_sys/helpers.o := -Wno-missing-prototypes -Wno-missing-declarations
+# The helpers stand for inline code, so they need no entry for ftrace.
+CFLAGS_REMOVE_sys/helpers.o := $(CC_FLAGS_FTRACE)
 
 ifdef CONFIG_RUST_INLINE_HELPERS
 # Our helpers are linked into the crate as bitcode, as the kernel's own are, so they can be inlined.

@@ -43,6 +43,7 @@ struct SmcRs {
     _admin: admin::Registration,
     _core: core::Running,
     _workqueue: sys::Workqueue,
+    _folios: sys::FolioCache,
 }
 
 impl kernel::Module for SmcRs {
@@ -53,6 +54,7 @@ impl kernel::Module for SmcRs {
             }
         };
         budget::set_default();
+        let folios = sys::FolioCache;
         let workqueue = sys::Workqueue::new()?;
         let core = core::Running::start(sys::parameters::local_device())?;
         let admin = admin::Registration::new(module).inspect_err(explain)?;
@@ -64,6 +66,7 @@ impl kernel::Module for SmcRs {
             _admin: admin,
             _core: core,
             _workqueue: workqueue,
+            _folios: folios,
         })
     }
 }

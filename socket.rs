@@ -69,10 +69,20 @@ impl State {
     }
 }
 
+/// What has to happen before a connection is SMC or TCP.
+#[derive(Default)]
+enum Opening {
+    #[default]
+    Nothing,
+    Handshake(KBox<Handshake>),
+    /// A client in this kernel has made both ends, and the child only has to take its own.
+    Paired,
+}
+
 /// The part of a socket that seldom changes. Its mutex is called the control lock.
 #[derive(Default)]
 struct Control {
-    handshake: Option<KBox<Handshake>>,
+    opening: Opening,
     /// A client holds this during its handshake, and a listener while it listens.
     hooks: Option<HookUse>,
     /// A listener holds this if it shares its port.
@@ -188,7 +198,7 @@ impl SmcSocket {
     fn tear_down(self: &Arc<Self>) -> (Option<Child>, Option<Arc<Connection>>) {
         let mut control = self.control.lock();
         control.released = true;
-        control.handshake = None;
+        control.opening = Opening::Nothing;
         control.hooks = None;
         control.probes = None;
         if let Some((list_entry, registry)) = control.listing.take().zip(Registry::get()) {

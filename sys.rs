@@ -27,6 +27,7 @@ pub use compat::errno;
 pub use mm::{
     accounting as memory,
     fifo::{Fifo, Node},
+    folio_cache::FolioCache,
     pages::{PageBuffer, Pages},
     shrinker::{Cache, Shrinker},
 };

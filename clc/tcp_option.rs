@@ -52,6 +52,7 @@ pub fn has_decoy(options: &[u8]) -> bool {
 }
 
 /// Splits off the first option. Returns `None` if the list ends here or is malformed.
+#[inline(always)]
 fn split_first(options: &[u8]) -> Option<(&[u8], &[u8])> {
     match *options {
         [NO_OPERATION, ..] => options.split_at_checked(1),
@@ -78,14 +79,16 @@ pub fn find(options: &[u8]) -> Presence {
     let mut fits = options.len().saturating_add(PADDED.len()) <= MAX_OPTIONS;
     let mut rest = options;
     while let Some((option, after)) = split_first(rest) {
+        rest = after;
         match option {
+            // The options that every segment has are dismissed with one comparison.
+            [..MD5_SIGNATURE, ..] => {}
             [EXPERIMENT, len, value @ ..] if len % 2 == 0 && value.starts_with(&EXPERIMENT_ID) => {
                 return Presence::Present
             }
             [MD5_SIGNATURE | AUTHENTICATION | MULTIPATH, ..] => fits = false,
             _ => {}
         }
-        rest = after;
     }
     if fits && rest.is_empty() {
         Presence::Fits

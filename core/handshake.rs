@@ -178,6 +178,25 @@ impl Handshake {
         Ok(slot.write(Self { common, side }))
     }
 
+    /// Returns whether a client in this kernel has made the end of `child` already. The child then
+    /// needs no handshake, but only [`Self::accept_paired`]. Sleeps.
+    pub fn is_paired(child: &Sock) -> bool {
+        Registry::get().is_some_and(|registry| local::is_paired(&registry, child))
+    }
+
+    /// Takes the end that a client in this kernel has made for `child`. Sleeps.
+    pub fn accept_paired(child: &Sock) -> Outcome {
+        child.claim();
+        match Registry::get().and_then(|it| local::accept_without_clc(&it, child)) {
+            Some(connection) => Outcome::Smc(connection, Version::V2),
+            // The end has expired, and the child was reset with it.
+            None => Outcome::Failed {
+                reason: Reason::NO_ACTIVE_LINK,
+                error: ECONNABORTED,
+            },
+        }
+    }
+
     pub fn has_local_device(&self) -> bool {
         self.common.registry.local.is_some()
     }

@@ -2,7 +2,7 @@
 
 //! `connect`, including the disconnect that an `AF_UNSPEC` address asks for.
 
-use super::{listener::LocalChild, Control, SmcSocket, State};
+use super::{listener::LocalChild, Control, Opening, SmcSocket, State};
 use crate::{
     adopt,
     clc::Reason,
@@ -102,7 +102,7 @@ impl SmcSocket {
         self.is_client.store(true, Relaxed);
         control.hooks = Some(hooks);
         let may_be_local = handshake.has_local_device();
-        self.begin_handshake(&mut control, handshake, Role::Client);
+        self.begin_handshake(&mut control, Opening::Handshake(handshake), Role::Client);
         let connect = || socket.tcp_connect(request, true);
         let result;
         (result, *child) = if may_be_local {
@@ -110,7 +110,7 @@ impl SmcSocket {
         } else {
             (connect(), None)
         };
-        if let Some((handshake, child)) = control.handshake.as_mut().zip(child.as_ref()) {
+        if let (Opening::Handshake(handshake), Some(child)) = (&mut control.opening, child) {
             handshake.suggest_server(&child.sock);
         }
         match result {

@@ -2,7 +2,7 @@
 
 //! Runs a socket's CLC handshake, and applies its outcome to the socket.
 
-use super::{listener::Child, Control, SmcSocket, State};
+use super::{listener::Child, Control, Opening, SmcSocket, State};
 use crate::{
     clc::Reason,
     core::{Connection, Handshake, Listed, Outcome, Phase, Progress},
@@ -20,13 +20,8 @@ use kernel::{
 
 impl SmcSocket {
     /// Gives the socket its handshake, and starts to watch its TCP connection.
-    pub(super) fn begin_handshake(
-        &self,
-        control: &mut Control,
-        handshake: KBox<Handshake>,
-        role: Role,
-    ) {
-        control.handshake = Some(handshake);
+    pub(super) fn begin_handshake(&self, control: &mut Control, opening: Opening, role: Role) {
+        control.opening = opening;
         control.shut_read = false;
         control.shut_write = false;
         control.orphaned_fin = None;
@@ -44,7 +39,7 @@ impl SmcSocket {
 
     /// Drops the handshake, restores the program's `SO_RCVLOWAT`, and enters `state`.
     fn leave_handshake(&self, control: &mut Control, state: State) {
-        control.handshake = None;
+        control.opening = Opening::Nothing;
         control.hooks = None;
         self.sock.locked(|| {
             if let bytes @ 1.. = self.pending_events.low_water.xchg(0, Relaxed) {
@@ -77,15 +72,17 @@ impl SmcSocket {
     /// The handshake's own frames are large, so this shouldn't add one below them.
     #[inline]
     pub(super) fn advance_handshake(self: &Arc<Self>, control: &mut Control) -> bool {
-        let Some(handshake) = &mut control.handshake else {
-            return false;
+        let progress = match &mut control.opening {
+            Opening::Nothing => return false,
+            Opening::Paired => Progress::Done(Handshake::accept_paired(&self.sock)),
+            Opening::Handshake(handshake) => {
+                let child = control.child.as_ref();
+                let charged_sock = child.map_or(&*self.sock, Child::charged_sock);
+                let waiter: Arc<dyn Waiter> = self.clone();
+                charged_sock.charged(|| handshake.advance(&self.sock, &waiter))
+            }
         };
-        let charged_sock = control
-            .child
-            .as_ref()
-            .map_or(&*self.sock, Child::charged_sock);
-        let waiter: Arc<dyn Waiter> = self.clone();
-        match charged_sock.charged(|| handshake.advance(&self.sock, &waiter)) {
+        match progress {
             Progress::Pending(phase, deadline) => {
                 if let Some(deadline) = deadline {
                     self.queue_at(deadline);
@@ -118,7 +115,7 @@ impl SmcSocket {
             return;
         }
         let mut control = self.control.lock();
-        if let Some(handshake) = &mut control.handshake {
+        if let Opening::Handshake(handshake) = &mut control.opening {
             handshake.prepare_to_send();
         }
         drop(control);

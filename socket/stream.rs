@@ -14,15 +14,27 @@ use crate::{
     },
     wire::Role,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{rcu, Arc},
+};
 
 impl SmcSocket {
     /// Runs `look`, which must not sleep, on the SMC connection without taking a reference.
     #[inline(always)]
-    fn peek_stream<R>(&self, look: impl FnOnce(&Arc<Connection>) -> Option<R>) -> Option<R> {
-        (self.state() == State::Stream)
-            .then(|| self.connection.peek(look))
-            .flatten()
+    fn peek_stream<R>(
+        &self,
+        look: impl FnOnce(&Arc<Connection>, &rcu::Guard) -> Option<R>,
+    ) -> Option<R> {
+        if self.state() != State::Stream {
+            return None;
+        }
+        let rcu = rcu::read_lock();
+        self.connection.peek_under(
+            &rcu,
+            #[inline(always)]
+            |connection| look(connection, &rcu),
+        )
     }
 
     /// Waits until the handshake lets the program send, or with `sends` false, receive.
@@ -44,8 +56,8 @@ impl SmcSocket {
         socket: &Socket,
         message: &mut Outgoing<'_>,
     ) -> Option<Result<usize>> {
-        let sent = self.peek_stream(|connection| {
-            let len = connection.try_send(message)?;
+        let sent = self.peek_stream(|connection, rcu| {
+            let len = connection.try_send(message, rcu)?;
             self.count_sent(connection, len, &BufferPressure::default());
             Some(len)
         });
@@ -105,7 +117,7 @@ impl SmcSocket {
         socket: &Socket,
         message: &mut Incoming<'_>,
     ) -> Option<Result<usize>> {
-        let seen = self.peek_stream(|connection| {
+        let seen = self.peek_stream(|connection, _| {
             // Reporting the unread bytes may fault, which the fast path must not do.
             if message.asks_for_unread(&self.sock) {
                 return None;

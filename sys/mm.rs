@@ -4,6 +4,7 @@
 
 pub mod accounting;
 pub(super) mod fifo;
+pub(super) mod folio_cache;
 pub(super) mod fragments;
 pub(super) mod pages;
 pub(super) mod scattered;

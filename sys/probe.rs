@@ -70,9 +70,10 @@ impl Drop for Probe {
 ///
 /// `regs` are those at the entry of `H::FUNCTION`.
 unsafe extern "C" fn entered<H: Handler>(_: *mut raw::kprobe, regs: *mut raw::pt_regs) -> c_int {
+    let mut arguments = [0; 3];
     // SAFETY: The first three arguments are in registers, whether the function has them or not.
-    let argument = |n| unsafe { raw::rs_regs_get_kernel_argument(regs, n) };
+    unsafe { raw::rs_regs_get_kernel_arguments(regs, arguments.as_mut_ptr()) };
     // SAFETY: The arguments were read at that function's entry.
-    unsafe { H::entered([argument(0), argument(1), argument(2)]) };
+    unsafe { H::entered(arguments) };
     0
 }

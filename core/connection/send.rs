@@ -21,7 +21,10 @@ use crate::{
         Node, PageBuffer, Pages, WorkItem,
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{rcu, Arc},
+};
 
 /// How soon a writer that found no memory is told to try again.
 const RETRY_MS: u32 = 10;
@@ -63,7 +66,11 @@ pub enum TrySend {
 impl Connection {
     /// Takes all of a short message without flags, under one hold of the lock, or else nothing.
     #[inline]
-    pub fn try_send(self: &Arc<Self>, message: &mut Outgoing<'_>) -> Option<usize> {
+    pub fn try_send(
+        self: &Arc<Self>,
+        message: &mut Outgoing<'_>,
+        rcu: &rcu::Guard,
+    ) -> Option<usize> {
         let len = message.left();
         let lends = || len <= LARGE_CHUNK && self.kind.lends_pages() && message.lends_pages();
         if !((1..=SHORT_COPY).contains(&len) || lends()) || !message.is_plain() {
@@ -72,7 +79,7 @@ impl Connection {
         let outcome = if self.is_corked(message) {
             TrySend::Undecided
         } else {
-            hooks::try_send(self, message, len)
+            hooks::try_send(self, message, len, rcu)
         };
         let is_taken = match outcome {
             TrySend::Took => true,

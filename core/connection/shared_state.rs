@@ -33,7 +33,7 @@ impl SharedState {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::core) fn lock(&self) -> Guard<'_> {
         Guard {
             states: self.states.lock(),

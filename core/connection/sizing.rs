@@ -64,6 +64,7 @@ pub struct Sizing {
 
 impl Connection {
     /// Applies the sysctls, as the connection passes to its program.
+    #[inline]
     pub fn apply_settings(self: &Arc<Self>, settings: &Settings) {
         let state = &mut *self.state.lock();
         state.cork.autocorking_size = settings.autocorking_size;

@@ -27,7 +27,7 @@ pub struct Buffers {
 
 impl Connection {
     /// The events that `poll` reports, or `None` if TCP has the connection again.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self) -> Option<u32> {
         let mut state = self.state.lock();
         if state.flow.is_plain()

@@ -101,7 +101,7 @@ pub fn connect_without_clc(
         .and(Options::FOR_ISM);
     let ours = window(&settings, sock).bytes();
     let theirs = window(&server_settings, &child).bytes();
-    let server = local::new_connection(&child, theirs, sys::random_u64()).ok()?;
+    let server = local::new_connection(&child, theirs, device.next_token()).ok()?;
     local::set_options(&server, options);
     let client = local::join(&server, sock, ours).ok();
     if client.is_none()
@@ -117,6 +117,12 @@ pub fn connect_without_clc(
     }
     child.announce_data();
     open(client?, sock, options)
+}
+
+/// Returns whether [`connect_without_clc`] has stored an end for `child`.
+pub fn is_paired(registry: &Registry, child: &Sock) -> bool {
+    let device = registry.local.as_ref();
+    device.is_some_and(|it| it.has_pending(EndKey::of_child(child)))
 }
 
 /// Returns the server's end, if the client has created it in [`connect_without_clc`].

@@ -14,13 +14,13 @@ use crate::{
         Connection,
     },
     ism::{ConnectionInfo, GroupInfo, GroupKey, LOOPBACK_FABRIC},
-    sys::{self, invariant, net::Sock, Work, WorkItem},
+    sys::{self, invariant, net::Sock, Atomic, Work, WorkItem},
     wire::{Instant, Role, Version},
 };
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
-    sync::{new_mutex, Arc, Mutex},
+    sync::{atomic::Relaxed, new_mutex, Arc, Mutex},
 };
 
 const SHARDS: usize = 16;
@@ -55,6 +55,8 @@ struct PendingEnd {
 pub struct Device {
     /// The ID under which CLC messages and listings name the device.
     pub id: IsmId,
+    /// The last token of a connection that was made without CLC.
+    last_token: Atomic<u64>,
     #[pin]
     shards: [Mutex<RBTree<EndKey, PendingEnd>>; SHARDS],
     /// This work item resets the children whose ends have expired.
@@ -70,10 +72,16 @@ impl Device {
         };
         let device = pin_init!(Self {
             id,
+            last_token: Atomic::new(0),
             shards <- pin_init::pin_init_array_from_fn(|_| new_mutex!(RBTree::new())),
             work <- Work::new(),
         });
         Arc::pin_init(device, GFP_KERNEL)
+    }
+
+    /// Returns a token that only names a connection in listings, and so needn't be secret.
+    pub(in crate::core) fn next_token(&self) -> u64 {
+        self.last_token.fetch_add(2, Relaxed).wrapping_add(2)
     }
 
     fn shard(&self, key: EndKey) -> &Mutex<RBTree<EndKey, PendingEnd>> {
@@ -105,6 +113,11 @@ impl Device {
         shard.insert(node);
         self.queue_at(expiry);
         Ok(())
+    }
+
+    /// Returns whether an end is stored under `key`. Sleeps.
+    pub(in crate::core) fn has_pending(&self, key: EndKey) -> bool {
+        self.shard(key).lock().get(&key).is_some()
     }
 
     /// Removes the end that is stored under `key`, and returns it. Sleeps.

@@ -74,6 +74,7 @@ impl Tunables {
     }
 
     /// Takes a snapshot. A concurrent write may be seen in some fields and not in others.
+    #[inline]
     pub fn read(&self) -> Settings {
         let byte = |value: &Atomic<u32>| u8::try_from(value.load(Relaxed)).unwrap_or(u8::MAX);
         let if_set = |value: &Atomic<u32>| Some(value.load(Relaxed)).filter(|&it| it != 0);

@@ -11,7 +11,7 @@ use crate::{
     sys::net::Outgoing,
     wire::Instant,
 };
-use kernel::sync::Arc;
+use kernel::sync::{rcu, Arc};
 
 /// Installs `tx`, for a peer whose buffer has `buffer_size` bytes.
 pub fn open(
@@ -62,9 +62,14 @@ pub fn unlock(connection: &Connection, guard: Guard<'_>, effects: &mut Effects) 
 /// Takes all `len` bytes of a short message, if the transport has a cheaper way than the general
 /// one.
 #[inline(always)]
-pub fn try_send(connection: &Arc<Connection>, message: &mut Outgoing<'_>, len: u32) -> TrySend {
+pub fn try_send(
+    connection: &Arc<Connection>,
+    message: &mut Outgoing<'_>,
+    len: u32,
+    rcu: &rcu::Guard,
+) -> TrySend {
     match connection.kind {
-        Kind::Local => local::try_send(connection, message, len),
+        Kind::Local => local::try_send(connection, message, len, rcu),
         Kind::Smcr if connection.append_to_queue(message, len) => TrySend::Took,
         Kind::Smcr | Kind::Smcd => TrySend::Undecided,
     }

@@ -245,7 +245,12 @@ fn receive(
 
 /// Gives the peer all of a short message without a CDC message, if only cursors would change.
 #[inline(always)]
-pub(super) fn try_send(connection: &Connection, message: &mut Outgoing<'_>, len: u32) -> TrySend {
+pub(super) fn try_send(
+    connection: &Connection,
+    message: &mut Outgoing<'_>,
+    len: u32,
+    rcu: &rcu::Guard,
+) -> TrySend {
     let mut guard = connection.state.lock();
     let (state, other) = guard.both();
     let (Transport::Local(ours), Transport::Local(theirs)) =
@@ -259,13 +264,14 @@ pub(super) fn try_send(connection: &Connection, message: &mut Outgoing<'_>, len:
     {
         return TrySend::Undecided;
     }
-    if !theirs
-        .chunks
-        .append(len, |buffer| message.try_append_to(buffer, len))
-    {
+    if !theirs.chunks.append(
+        len,
+        #[inline(always)]
+        |buffer| message.try_append_to(buffer, len),
+    ) {
         return TrySend::NeedsChunk;
     }
-    move_cursors_and_wake(connection, guard, len);
+    move_cursors_and_wake(connection, guard, len, rcu);
     TrySend::Took
 }
 
@@ -287,13 +293,18 @@ pub(super) fn hand_over<'a>(
     if !state.flow.can_hand_over(&other.flow, len) {
         return Some(guard);
     }
-    move_cursors_and_wake(connection, guard, len);
+    move_cursors_and_wake(connection, guard, len, &rcu::read_lock());
     None
 }
 
 /// Counts `len` bytes that the flow can hand over as arrived, and releases the lock.
 #[inline(always)]
-fn move_cursors_and_wake(connection: &Connection, mut guard: Guard<'_>, len: u32) {
+fn move_cursors_and_wake(
+    connection: &Connection,
+    mut guard: Guard<'_>,
+    len: u32,
+    rcu: &rcu::Guard,
+) {
     let (state, other) = guard.both();
     let (Transport::Local(ours), Transport::Local(theirs)) =
         (&mut state.transport, &mut other.transport)
@@ -311,12 +322,12 @@ fn move_cursors_and_wake(connection: &Connection, mut guard: Guard<'_>, len: u32
     }
     let wakes_reader = core::mem::take(&mut other.reader_sleeps)
         || other.flow.inbound.reaches_low_water(peer.sock.low_water());
-    let rcu = rcu::read_lock();
-    let waiters = wakes_reader.then(|| peer.sock.waiters(&rcu)).flatten();
+    let Some(waiters) = peer.sock.waiters(rcu).filter(|_| wakes_reader) else {
+        return;
+    };
     let may_wait = may_wait && theirs.stage != Stage::Detached;
-    let waiters = waiters.filter(|_| !delay_wake(peer, &mut theirs.batching, may_wait));
-    drop(guard);
-    if let Some(waiters) = waiters {
+    if !delay_wake(peer, &mut theirs.batching, may_wait) {
+        drop(guard);
         waiters.wake(poll::IN);
     }
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     clc::Reason,
     core::Handshake,
-    socket::SmcSocket,
+    socket::{Opening, SmcSocket},
     sys::{
         self,
         net::{CloseMode, FirstChild, TcpState},
@@ -48,7 +48,11 @@ impl Listener {
         }
         // If an allocation fails, the child stays in `waiting` for the next attempt.
         let (owned, _) = waiting.as_ref().ok_or(EAGAIN)?;
-        let handshake = Handshake::new(Role::Server)?;
+        let opening = if Handshake::is_paired(owned.sock()) {
+            Opening::Paired
+        } else {
+            Opening::Handshake(Handshake::new(Role::Server)?)
+        };
         let socket = SmcSocket::with_reason(parent.registered, owned.sock(), Reason::NONE)?;
         let slot = Slot::new(GFP_KERNEL_ACCOUNT)?;
         owned.attach(parent.registered, socket.clone())?;
@@ -56,7 +60,7 @@ impl Listener {
         let (owned, plain_before) = waiting.take().ok_or(EAGAIN)?;
         let mut control = socket.control.lock();
         socket.pending_events.raise();
-        socket.begin_handshake(&mut control, handshake, Role::Server);
+        socket.begin_handshake(&mut control, opening, Role::Server);
         // The list is closed only by a thread that has taken the dequeue lock after the listener
         // stopped. It was found listening under that lock, so the list is still open.
         let number = self.insert(slot, &socket, plain_before).unwrap_or(0);

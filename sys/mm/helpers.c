@@ -10,6 +10,8 @@ unsigned long rs_totalram_pages(void) { return totalram_pages(); }
 void *rs_set_active_memcg(void *cgroup) { return set_active_memcg(cgroup); }
 #ifdef CONFIG_MEMCG
 void *rs_root_mem_cgroup(void) { return root_mem_cgroup; }
+/* This identifies whom an allocation would charge now. */
+uintptr_t rs_charge_target(void) { return (uintptr_t)current->active_memcg ?: (uintptr_t)rcu_access_pointer(current->cgroups); }
 /* Where socks have no cgroups this returns NULL, so that the running task is charged. */
 void *rs_sock_cgroup(struct sock *sk) { return READ_ONCE(sk->sk_memcg) ?: mem_cgroup_sockets_enabled && cgroup_subsys_on_dfl(memory_cgrp_subsys) ? root_mem_cgroup : NULL; }
 unsigned long rs_cgroup_free_pages(void)
@@ -56,6 +58,7 @@ bool rs_sock_cgroup_is_limited(struct sock *sk)
 unsigned long rs_cgroup_file_pages(void) { return 0; }
 bool rs_sock_cgroup_is_limited(struct sock *sk) { return false; }
 void *rs_root_mem_cgroup(void) { return NULL; }
+uintptr_t rs_charge_target(void) { return 0; }
 void *rs_sock_cgroup(struct sock *sk) { return NULL; }
 unsigned long rs_cgroup_free_pages(void) { return LONG_MAX; }
 #endif
@@ -119,6 +122,20 @@ void *rs_folio_alloc(unsigned int order, bool zero)
 		return NULL;
 	atomic_long_set(handles_of(folio), 1);
 	return folio_address(folio);
+}
+/* The next three are for folio_cache.rs. */
+#define FOLIO_SLOTS 8
+const u32 RS_FOLIO_SLOTS = FOLIO_SLOTS;
+static DEFINE_PER_CPU(void *, rs_folio_slots[FOLIO_SLOTS]);
+void *rs_folio_slot_xchg(u32 slot, void *p) { return xchg(raw_cpu_ptr(&rs_folio_slots[slot]), p); }
+void *rs_folio_slot_take_from(unsigned int cpu, u32 slot) { return cpu_possible(cpu) ? xchg(&per_cpu(rs_folio_slots[slot], cpu), NULL) : NULL; }
+bool rs_folio_is_reusable(void *p)
+{
+	struct folio *folio = virt_to_folio(p);
+	/* This orders the last reader's accesses before the next writer's. */
+	int references = atomic_read_acquire(&folio->_refcount);
+
+	return references == 1 && folio_nid(folio) == numa_mem_id() && !want_init_on_free();
 }
 void rs_folio_add_handle(void *p) { atomic_long_inc(handles_of(virt_to_folio(p))); }
 long rs_folio_handles(void *p) { return atomic_long_read(handles_of(virt_to_folio(p))); }

@@ -10,6 +10,7 @@ mod buffer;
 pub use buffer::PageBuffer;
 
 use super::{
+    folio_cache::{self, Key},
     fragments::{Fragment, Fragments},
     scattered::Scattered,
 };
@@ -46,7 +47,7 @@ pub struct Pages {
 #[derive(Clone)]
 enum Source {
     /// A folio of `capacity` bytes, which are counted as used. Its handles share one reference.
-    Own,
+    Own(Key),
     /// A folio that someone else allocated. Each handle holds a reference to it.
     Foreign,
     /// Memory from `vmalloc`.
@@ -83,7 +84,7 @@ impl Pages {
 
     /// Whether a device can be given any range of it in one piece.
     pub(in crate::sys) fn is_contiguous(&self) -> bool {
-        matches!(self.source, Source::Own | Source::Foreign)
+        matches!(self.source, Source::Own(_) | Source::Foreign)
     }
 
     /// Whether the two refer to the same memory.
@@ -94,7 +95,7 @@ impl Pages {
 
     /// Whether these are pages of our own, which dropping this handle would free.
     pub(in crate::sys) fn is_last_handle(&self) -> bool {
-        matches!(self.source, Source::Own)
+        matches!(self.source, Source::Own(_))
             // SAFETY: `rs_folio_alloc` made the folio, and this handle keeps it alive.
             && unsafe { raw::rs_folio_handles(self.base.as_ptr().cast()) } == 1
     }
@@ -130,15 +131,17 @@ impl Pages {
         let order = len
             .trailing_zeros()
             .saturating_sub(PAGE_SIZE.trailing_zeros());
+        let key = Key::for_new(order);
         // SAFETY: The helper only allocates, and an impossible order fails.
-        let base = unsafe { raw::rs_folio_alloc(order, zero) };
-        let base = NonNull::new(base.cast()).ok_or(ENOMEM)?;
+        let allocate = || NonNull::new(unsafe { raw::rs_folio_alloc(order, zero) }.cast());
+        let kept = if zero { None } else { folio_cache::take(key) };
+        let base = kept.or_else(allocate).ok_or(ENOMEM)?;
         memory::count(len as isize);
         Ok(Self {
             base,
             len: if zero { len } else { 0 },
             capacity: len,
-            source: Source::Own,
+            source: Source::Own(key),
         })
     }
 
@@ -303,7 +306,7 @@ impl Clone for Pages {
         let base = self.base.as_ptr().cast();
         match self.source {
             // SAFETY: `rs_folio_alloc` made the folio, and this handle keeps it alive.
-            Source::Own => unsafe { raw::rs_folio_add_handle(base) },
+            Source::Own(_) => unsafe { raw::rs_folio_add_handle(base) },
             // SAFETY: This handle's reference keeps the folio alive.
             Source::Foreign => unsafe { raw::rs_folio_get(base) },
             Source::Scattered { .. } | Source::Fragments(_) => {}
@@ -321,12 +324,12 @@ impl Drop for Pages {
     fn drop(&mut self) {
         let base = self.base.as_ptr().cast();
         match self.source {
-            Source::Own => {
+            Source::Own(key) => {
                 // SAFETY: `rs_folio_alloc` made the folio, and this handle is counted in it.
                 if unsafe { raw::rs_folio_drop_handle(base) } {
                     memory::count((self.capacity as isize).wrapping_neg());
                     // SAFETY: This was the last of the handles that shared the reference.
-                    unsafe { raw::rs_folio_put(base) };
+                    unsafe { folio_cache::keep_or_free(base, self.capacity, key) };
                 }
             }
             // SAFETY: This handle holds a reference of its own.

@@ -370,7 +370,7 @@ impl<'a> Incoming<'a> {
     #[inline(always)]
     pub fn asks_for_unread(&self, sock: &Sock) -> bool {
         // SAFETY: By the invariant the header is valid, and only we use it.
-        sock.reports_unread() || unsafe { raw::rs_msg_wants_inq(self.0.header) }
+        unsafe { raw::rs_msg_wants_inq(sock.as_raw(), self.0.header) }
     }
 
     /// Reports how much is left to read, to io_uring and in `TCP_INQ`'s control message.

@@ -119,6 +119,11 @@ pub(super) fn status(result: Result) -> c_int {
 }
 
 /// Turns a result into a count or a negative errno.
+#[inline(always)]
 fn count(result: Result<usize>) -> c_int {
-    from_result(|| Ok(c_int::try_from(result?)?))
+    match result {
+        // The socket layer passes no message that is longer than this.
+        Ok(count) => count.min(c_int::MAX as usize) as c_int,
+        Err(error) => error.to_errno(),
+    }
 }

@@ -2,7 +2,7 @@
 /* The part of ../helpers.c that is about messages, sockets, socks and network namespaces. */
 
 /* Messages */
-bool rs_msg_wants_inq(struct msghdr *msg) { return msg->msg_get_inq; }
+bool rs_msg_wants_inq(struct sock *sk, struct msghdr *msg) { return tcp_sk(sk)->recvmsg_inq | msg->msg_get_inq; }
 void rs_msg_set_inq(struct msghdr *msg, int inq) { msg->msg_inq = inq; }
 bool rs_msg_needs_ubuf(struct sock *sk, struct msghdr *msg) { return !msg->msg_ubuf && sock_flag(sk, SOCK_ZEROCOPY); }
 void rs_iov_iter_kvec_source(struct msghdr *msg, struct kvec *vec) { iov_iter_kvec(&msg->msg_iter, ITER_SOURCE, vec, 1, vec->iov_len); }

@@ -17,7 +17,12 @@ struct kprobe *rs_probe_alloc(const char *function, kprobe_pre_handler_t entered
 void rs_probe_free(struct kprobe *probe) { kfree(probe); }
 int rs_register_kprobe(struct kprobe *probe) { return register_kprobe(probe); }
 void rs_unregister_kprobe(struct kprobe *probe) { unregister_kprobe(probe); }
-unsigned long rs_regs_get_kernel_argument(struct pt_regs *regs, unsigned int n) { return regs_get_kernel_argument(regs, n); }
+void rs_regs_get_kernel_arguments(struct pt_regs *regs, unsigned long *three)
+{
+	three[0] = regs_get_kernel_argument(regs, 0);
+	three[1] = regs_get_kernel_argument(regs, 1);
+	three[2] = regs_get_kernel_argument(regs, 2);
+}
 
 /* Marks on tasks; the walk needs RCU. */
 unsigned int *rs_personality(void) { return &current->personality; }

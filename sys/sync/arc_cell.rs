@@ -49,7 +49,16 @@ impl<T> ArcCell<T> {
     /// Calls `look` on the value without taking a reference. `look` must not sleep.
     #[inline(always)]
     pub fn peek<R>(&self, look: impl FnOnce(&Arc<T>) -> Option<R>) -> Option<R> {
-        let _rcu = rcu::read_lock();
+        self.peek_under(&rcu::read_lock(), look)
+    }
+
+    /// Does what `peek` does, in a read-side section that the caller has begun.
+    #[inline(always)]
+    pub fn peek_under<R>(
+        &self,
+        _: &rcu::Guard,
+        look: impl FnOnce(&Arc<T>) -> Option<R>,
+    ) -> Option<R> {
         let value = self.value.load(Acquire);
         if value.is_null() {
             return None;

@@ -69,7 +69,7 @@ impl PageBuffer {
 
     /// Whether a pipe or another socket refers to its own folio, which must then not be overwritten.
     pub fn is_referenced(&self) -> bool {
-        matches!(self.0.source, Source::Own)
+        matches!(self.0.source, Source::Own(_))
             // SAFETY: This handle keeps the folio alive.
             && unsafe { raw::rs_folio_ref_count(self.0.base.as_ptr().cast()) } != 1
     }
