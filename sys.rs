@@ -91,7 +91,10 @@ pub const HAS_DIBS: bool = raw::RS_HAS_DIBS;
 pub fn now() -> Instant {
     const { assert!(usize::BITS == 64, "the jiffies counter would wrap") };
     let elapsed = (jiffies() as u64).wrapping_sub(raw::RS_INITIAL_JIFFIES);
-    Instant(elapsed.wrapping_mul(1000) / raw::RS_HZ)
+    Instant(match 1000 % raw::RS_HZ {
+        0 => elapsed.wrapping_mul(1000 / raw::RS_HZ),
+        _ => elapsed.wrapping_mul(1000) / raw::RS_HZ,
+    })
 }
 
 #[inline]

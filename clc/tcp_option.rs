@@ -41,24 +41,36 @@ pub fn for_syn(room: usize) -> &'static [u8] {
 
 /// Whether a SYN-ACK's options echo the decoy of [`for_syn`].
 pub fn has_decoy(options: &[u8]) -> bool {
-    let mut rest = options;
-    while let Some((option, after)) = split_first(rest) {
-        if option == DECOY {
-            return true;
-        }
-        rest = after;
-    }
-    false
+    let mut has_it = false;
+    walk(options, |option| has_it |= option == DECOY);
+    has_it
 }
 
-/// Splits off the first option. Returns `None` if the list ends here or is malformed.
+/// Passes `visit` each option, apart from the usual ones, whose kinds are low. Returns
+/// false if the list has an end mark or is malformed.
 #[inline(always)]
-fn split_first(options: &[u8]) -> Option<(&[u8], &[u8])> {
-    match *options {
-        [NO_OPERATION, ..] => options.split_at_checked(1),
-        [kind, len @ 2..=u8::MAX, ..] if kind != END => options.split_at_checked(len.into()),
-        _ => None,
+fn walk(options: &[u8], mut visit: impl FnMut(&[u8])) -> bool {
+    let mut at: usize = match options {
+        // Linux starts with the segment size, SACK, a timestamp and the window scale.
+        [2, 4, _, _, 4, 2, 8, 10, _, _, _, _, _, _, _, _, NO_OPERATION, 3, 3, _, ..] => 20,
+        _ => 0,
+    };
+    while let Some(&kind) = options.get(at) {
+        if kind == NO_OPERATION {
+            at = at.wrapping_add(1);
+            continue;
+        }
+        let len = options.get(at.wrapping_add(1)).copied().unwrap_or(0);
+        let end = at.wrapping_add(len.into());
+        if kind == END || len < 2 || end > options.len() {
+            return false;
+        }
+        if kind >= MD5_SIGNATURE {
+            visit(options.get(at..end).unwrap_or_default());
+        }
+        at = end;
     }
+    true
 }
 
 /// Whether a TCP header has the SMC option, or could take it.
@@ -77,20 +89,17 @@ pub enum Presence {
 /// whether a segment has it.
 pub fn find(options: &[u8]) -> Presence {
     let mut fits = options.len().saturating_add(PADDED.len()) <= MAX_OPTIONS;
-    let mut rest = options;
-    while let Some((option, after)) = split_first(rest) {
-        rest = after;
-        match option {
-            // The options that every segment has are dismissed with one comparison.
-            [..MD5_SIGNATURE, ..] => {}
-            [EXPERIMENT, len, value @ ..] if len % 2 == 0 && value.starts_with(&EXPERIMENT_ID) => {
-                return Presence::Present
-            }
-            [MD5_SIGNATURE | AUTHENTICATION | MULTIPATH, ..] => fits = false,
-            _ => {}
+    let mut is_present = false;
+    let is_whole = walk(options, |option| match option {
+        [EXPERIMENT, len, value @ ..] => {
+            is_present |= len % 2 == 0 && value.starts_with(&EXPERIMENT_ID)
         }
-    }
-    if fits && rest.is_empty() {
+        [MD5_SIGNATURE | AUTHENTICATION | MULTIPATH, ..] => fits = false,
+        _ => {}
+    });
+    if is_present {
+        Presence::Present
+    } else if fits && is_whole {
         Presence::Fits
     } else {
         Presence::DoesNotFit

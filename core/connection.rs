@@ -122,6 +122,9 @@ pub struct Connection {
     pub(super) state: SharedState,
     /// Whether the work item probes the TCP connection. It changes only under the spinlock.
     is_probing: Atomic<bool>,
+    /// The peer is in this kernel and has begun to close, so its end of stream will follow its FIN.
+    peer_is_closing: Atomic<bool>,
+    created: Instant,
     /// A [`ReturnStage`]. It changes only under the spinlock.
     return_stage: Atomic<u32>,
     #[pin]
@@ -155,6 +158,8 @@ impl Connection {
             mode: kind.mode(),
             state,
             is_probing: Atomic::new(false),
+            peer_is_closing: Atomic::new(false),
+            created: sys::now(),
             return_stage: Atomic::new(ReturnStage::NotBegun as u32),
             sending <- CopyLock::new(),
             receiving <- CopyLock::new(),

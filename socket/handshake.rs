@@ -167,7 +167,10 @@ impl SmcSocket {
     ) {
         connection.apply_settings(&self.namespace.tunables.read());
         self.count_connection(&connection, version);
-        self.count_clc_bytes(false);
+        // The count takes the sock's lock, and two local ends have usually sent nothing.
+        if self.sock.has_carried_data() {
+            self.count_clc_bytes(false);
+        }
         // The program may have set such an option during the handshake.
         if self.sock.needs_segments() {
             connection.request_return(Reason::RETURN_OPTION);

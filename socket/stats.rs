@@ -22,6 +22,11 @@ impl SmcSocket {
             usage.receiving.buffers.add(sizes.ring);
             usage.sending.buffers.add(sizes.queue_limit);
             usage.sending.new_buffers.add(1);
+            // A ring is counted when it is allocated, and a local connection has none.
+            usage
+                .receiving
+                .new_buffers
+                .add(connection.is_local().into());
         });
     }
 

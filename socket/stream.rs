@@ -38,6 +38,7 @@ impl SmcSocket {
     }
 
     /// Waits until the handshake lets the program send, or with `sends` false, receive.
+    #[cold]
     #[inline(never)]
     fn await_handshake(&self, socket: &Socket, timeout: &mut Timeout, sends: bool) -> Result {
         let is_over = || match self.state() {
@@ -86,9 +87,11 @@ impl SmcSocket {
                 self.sock.set_smc_option(false);
             }
         }
-        self.decide_now();
-        if let Err(error) = self.await_handshake(socket, &mut timeout, true) {
-            return Some(Err(error));
+        if self.state().has_handshake() {
+            self.decide_now();
+            if let Err(error) = self.await_handshake(socket, &mut timeout, true) {
+                return Some(Err(error));
+            }
         }
         let connection = self.stream()?;
         let mut pressure = BufferPressure::default();

@@ -35,7 +35,9 @@ impl SmcSocket {
             self.pending_events.raise();
             self.queue();
         } else if self.tcp_has_ended() {
-            self.queue_at(sys::now().after(FIN_LAG_MS));
+            if self.connection.peek(|it| Some(it.peer_is_closing())) != Some(true) {
+                self.queue_at(sys::now().after(FIN_LAG_MS));
+            }
         } else {
             return self.sock.is(TcpState::FinWait1) || self.sock.is(TcpState::FinWait2);
         }

@@ -147,7 +147,14 @@ impl Flow {
         self.peer_closed
     }
 
+    /// Whether the program has closed in good order and the peer has been told, so that the peer's
+    /// answer only says that it no longer writes to our ring.
+    pub fn has_left(&self) -> bool {
+        self.app_closed && self.is_final() && !self.broken && !self.is_returning()
+    }
+
     /// Whether we have sent our last message.
+    #[inline]
     pub fn is_final(&self) -> bool {
         self.sent_flags & FINAL != 0
     }

@@ -264,7 +264,7 @@ impl Chunks {
     }
 
     fn drop_spare(&mut self) {
-        if self.len == 0 && !self.tail_is_lent {
+        if self.len == 0 && !self.tail_is_lent && self.chain.last_mut().is_some() {
             self.drop_head();
         }
     }

@@ -15,7 +15,7 @@ impl Connection {
     /// Sends bytes and messages until none is due, or the transport is full.
     #[inline(always)]
     pub(super) fn transmit_pending(&self, state: &mut State, effects: &mut Effects) {
-        if !state.has_nothing_to_send() {
+        if !state.has_nothing_to_send() && !state.flow.is_final() {
             self.transmit(state, effects);
         }
     }

@@ -94,10 +94,18 @@ impl Connection {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let State {
-            flow, transport, ..
+            flow,
+            transport,
+            closing,
+            ..
         } = state;
-        if flow.inbound.unread() == 0 && flow.is_plain() {
-            return TryRecv::Empty;
+        if flow.inbound.unread() == 0 {
+            if flow.is_plain() {
+                return TryRecv::Empty;
+            }
+            if flow.peer_ended() && closing.owns_error && !flow.is_returning() {
+                return TryRecv::Took(0);
+            }
         }
         let Some(span) = flow.inbound.unmarked(message.left()) else {
             return TryRecv::Undecided;

@@ -6,12 +6,13 @@ use super::{Connection, State};
 use crate::{
     cdc::{Message, Phase, UrgentByte},
     clc::{Options, Reason},
-    core::TransportInfo,
+    core::{transport::Kind, TransportInfo},
     sys::{
         net::{poll, Query, Sock, StreamCounts, TcpState, Traffic},
         DeviceName,
     },
 };
+use kernel::sync::atomic::Relaxed;
 
 /// The sizes of a connection's buffers, in bytes.
 pub struct Buffers {
@@ -180,6 +181,10 @@ impl Connection {
         (flow.reading_is_over(), flow.writing_is_over())
     }
 
+    pub fn is_local(&self) -> bool {
+        self.kind == Kind::Local
+    }
+
     pub fn sock(&self) -> &Sock {
         &self.sock
     }
@@ -195,6 +200,11 @@ impl Connection {
 
     pub fn is_closed(&self) -> bool {
         self.state.lock().flow.phase() == Phase::Closed
+    }
+
+    /// Whether the peer's end of stream is certain to follow its FIN. It takes no lock.
+    pub fn peer_is_closing(&self) -> bool {
+        self.peer_is_closing.load(Relaxed)
     }
 
     /// How many bytes the peer has sent, or `None` if it will send no more.

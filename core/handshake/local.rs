@@ -15,9 +15,8 @@ use crate::{
     clc::{AcceptConfirm, Buffer, BufferSize, GroupParams, IsmBuffer, IsmId, Options, Reason},
     core::{
         host::local_device::{Device, EndKey},
-        stats,
         transport::{local, Tx},
-        Connection, Mode, Registry, Settings,
+        Connection, Registry, Settings,
     },
     sys::{self, net::Sock},
     wire::Role,
@@ -49,10 +48,9 @@ fn check_budget() -> Result<(), Reason> {
 }
 
 /// Makes an end that was created without CLC ready for its program.
-fn open(connection: Arc<Connection>, sock: &Sock, options: Options) -> Option<Arc<Connection>> {
+fn open(connection: Arc<Connection>, options: Options) -> Option<Arc<Connection>> {
     let window = local::peer_window(&connection)?;
     connection.open(Tx::Local, window, options).ok()?;
-    stats::count_ring(sock, Mode::Ism, false, false);
     Some(connection)
 }
 
@@ -116,7 +114,7 @@ pub fn connect_without_clc(
         return None;
     }
     child.announce_data();
-    open(client?, sock, options)
+    open(client?, options)
 }
 
 /// Returns whether [`connect_without_clc`] has stored an end for `child`.
@@ -132,7 +130,7 @@ pub fn accept_without_clc(registry: &Registry, sock: &Sock) -> Option<Arc<Connec
         .as_ref()?
         .take_pending(EndKey::of_child(sock))?;
     let options = connection.options();
-    open(connection, sock, options)
+    open(connection, options)
 }
 
 /// The local device's state for an endpoint. A server's has the key of its pending end. Dropping it
@@ -156,13 +154,11 @@ impl Drop for LocalRoute {
 }
 
 fn endpoint(
-    host: &Host<'_>,
     connection: Arc<Connection>,
     buffer: IsmBuffer,
     params: GroupParams,
     route: LocalRoute,
 ) -> Endpoint {
-    stats::count_ring(host.sock, Mode::Ism, false, false);
     let buffer = Buffer::Ism(buffer);
     Endpoint::new(
         connection,
@@ -196,7 +192,7 @@ pub fn server_endpoint(
     };
     params.first_contact = true;
     let route = LocalRoute(Some((device.clone(), key)));
-    Ok(endpoint(host, connection, buffer, params, route))
+    Ok(endpoint(connection, buffer, params, route))
 }
 
 /// Creates the client's endpoint, and joins it to the server's end that `theirs` names.
@@ -217,5 +213,5 @@ pub fn client_endpoint(
         size,
         link_id: 0,
     };
-    Ok(endpoint(host, connection, buffer, params, LocalRoute(None)))
+    Ok(endpoint(connection, buffer, params, LocalRoute(None)))
 }

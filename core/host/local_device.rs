@@ -19,7 +19,7 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
+    rbtree::{RBTree, RBTreeNodeReservation},
     sync::{atomic::Relaxed, new_mutex, Arc, Mutex},
 };
 
@@ -50,6 +50,12 @@ struct PendingEnd {
     expiry: Instant,
 }
 
+struct Shard {
+    ends: RBTree<EndKey, PendingEnd>,
+    /// The memory of an entry that has been removed. A shard seldom has more than one entry.
+    spare: Option<RBTreeNodeReservation<EndKey, PendingEnd>>,
+}
+
 /// The local device. It must be shut down before it is dropped.
 #[pin_data]
 pub struct Device {
@@ -58,7 +64,7 @@ pub struct Device {
     /// The last token of a connection that was made without CLC.
     last_token: Atomic<u64>,
     #[pin]
-    shards: [Mutex<RBTree<EndKey, PendingEnd>>; SHARDS],
+    shards: [Mutex<Shard>; SHARDS],
     /// This work item resets the children whose ends have expired.
     #[pin]
     work: Work<Self>,
@@ -73,7 +79,7 @@ impl Device {
         let device = pin_init!(Self {
             id,
             last_token: Atomic::new(0),
-            shards <- pin_init::pin_init_array_from_fn(|_| new_mutex!(RBTree::new())),
+            shards <- pin_init::pin_init_array_from_fn(|_| new_mutex!(Shard { ends: RBTree::new(), spare: None })),
             work <- Work::new(),
         });
         Arc::pin_init(device, GFP_KERNEL)
@@ -84,7 +90,7 @@ impl Device {
         self.last_token.fetch_add(2, Relaxed).wrapping_add(2)
     }
 
-    fn shard(&self, key: EndKey) -> &Mutex<RBTree<EndKey, PendingEnd>> {
+    fn shard(&self, key: EndKey) -> &Mutex<Shard> {
         let number = match key {
             EndKey::Token(token) => token as usize,
             // Socks are large, so the low bits of their addresses say little.
@@ -105,26 +111,31 @@ impl Device {
         sys::might_sleep();
         let end = end.clone();
         let expiry = sys::now().after(PENDING_MS);
-        let node = RBTreeNode::new(key, PendingEnd { end, expiry }, GFP_KERNEL)?;
-        let mut shard = self.shard(key).lock();
-        if shard.get(&key).is_some() || !is_expected() {
+        let shard = &mut *self.shard(key).lock();
+        let allocate = || RBTreeNodeReservation::new(GFP_KERNEL);
+        let slot = shard.spare.take().map_or_else(allocate, Ok)?;
+        if shard.ends.get(&key).is_some() || !is_expected() {
             return Err(EEXIST);
         }
-        shard.insert(node);
+        shard
+            .ends
+            .insert(slot.into_node(key, PendingEnd { end, expiry }));
         self.queue_at(expiry);
         Ok(())
     }
 
     /// Returns whether an end is stored under `key`. Sleeps.
     pub(in crate::core) fn has_pending(&self, key: EndKey) -> bool {
-        self.shard(key).lock().get(&key).is_some()
+        self.shard(key).lock().ends.get(&key).is_some()
     }
 
     /// Removes the end that is stored under `key`, and returns it. Sleeps.
     pub(in crate::core) fn take_pending(&self, key: EndKey) -> Option<Arc<Connection>> {
         sys::might_sleep();
-        let pending = self.shard(key).lock().remove(&key)?;
-        Some(pending.end)
+        let shard = &mut *self.shard(key).lock();
+        let end = shard.ends.get(&key)?.end.clone();
+        shard.spare = shard.ends.remove_node(&key).map(|it| it.into_reservation());
+        Some(end)
     }
 
     /// Resets the children whose ends have expired. An end with a token is left alone, because its
@@ -132,7 +143,7 @@ impl Device {
     fn expire(self: &Arc<Self>, is_expired: impl Fn(Instant) -> bool) {
         for shard in &self.shards {
             let mut shard = shard.lock();
-            let mut cursor = shard.cursor_lower_bound_mut(&EndKey::Child(0));
+            let mut cursor = shard.ends.cursor_lower_bound_mut(&EndKey::Child(0));
             while let Some(entry) = cursor {
                 let (_, PendingEnd { end, expiry }) = entry.current();
                 cursor = if is_expired(*expiry) {

@@ -168,7 +168,7 @@ pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &m
     let mut peer_effects = Effects::default();
     while let Some(message) = next {
         receive(&peer, other, state, &mut peer_effects, &message);
-        if let Some(answer) = take_message(other) {
+        if let Some(answer) = take_message(other).filter(|_| !state.flow.has_left()) {
             receive(connection, state, other, effects, &answer);
         }
         next = take_message(state);

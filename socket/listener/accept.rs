@@ -71,8 +71,8 @@ impl SmcSocket {
         while is_listening() {
             listener.note_activity();
             self.process_pending_children(listener);
-            if let Some(child) = listener.take_ready() {
-                self.keep_spare(listener, child.hand_to_program(call)?);
+            if let Some((child, slot)) = listener.take_ready() {
+                self.keep_spare(listener, (child.hand_to_program(call)?, slot));
             } else if let Some(accepted) = listener.accept_plain(call) {
                 accepted?;
                 self.attach_plain_child(listener, call);

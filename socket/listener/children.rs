@@ -135,19 +135,21 @@ impl Listener {
         }
     }
 
-    /// Removes the first ready child, unless a plain one that came before it still waits.
-    pub(super) fn take_ready(&self) -> Option<Arc<SmcSocket>> {
+    /// Removes the first ready child, unless a plain one that came before it still waits. Also
+    /// returns the memory of its entry.
+    pub(super) fn take_ready(&self) -> Option<(Arc<SmcSocket>, Slot)> {
         let mut children = self.children.lock();
         let cursor = children.ready.cursor_front_mut()?;
         let is_early = self.plain_accepted.load(Relaxed) < cursor.current().1.turn;
         if is_early && self.sock.first_child() == FirstChild::Plain {
             return None;
         }
-        let (_, entry) = cursor.remove_current().1.to_key_value();
+        let socket = cursor.current().1.socket.clone();
+        let slot = cursor.remove_current().1.into_reservation();
         self.ready.try_decrement();
         drop(children);
         self.update_backlog();
-        Some(entry.socket)
+        Some((socket, slot))
     }
 
     /// Closes the list, and removes its oldest ready child, or else its oldest negotiating one.

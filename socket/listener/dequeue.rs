@@ -33,18 +33,17 @@ impl Listener {
     /// to the list. Fails with `EAGAIN` if there is none.
     pub(super) fn dequeue_next(self: &Arc<Self>, parent: &SmcSocket) -> Result<Arc<SmcSocket>> {
         let mut waiting = self.dequeue_lock.lock();
+        let mut slot = None;
         if waiting.is_none() {
             if !self.has_queued_smc() || parent.as_listener().is_none() {
                 return Err(EAGAIN);
             }
             self.negotiating.increment();
-            *waiting = Some(
-                self.sock
-                    .take_smc_child(self.take_spare())
-                    .inspect_err(|_| {
-                        self.negotiating.try_decrement();
-                    })?,
-            );
+            let spare;
+            (spare, slot) = self.take_spare().unzip();
+            *waiting = Some(self.sock.take_smc_child(spare).inspect_err(|_| {
+                self.negotiating.try_decrement();
+            })?);
         }
         // If an allocation fails, the child stays in `waiting` for the next attempt.
         let (owned, _) = waiting.as_ref().ok_or(EAGAIN)?;
@@ -54,7 +53,7 @@ impl Listener {
             Opening::Handshake(Handshake::new(Role::Server)?)
         };
         let socket = SmcSocket::with_reason(parent.registered, owned.sock(), Reason::NONE)?;
-        let slot = Slot::new(GFP_KERNEL_ACCOUNT)?;
+        let slot = slot.map_or_else(|| Slot::new(GFP_KERNEL_ACCOUNT), Ok)?;
         owned.attach(parent.registered, socket.clone())?;
 
         let (owned, plain_before) = waiting.take().ok_or(EAGAIN)?;

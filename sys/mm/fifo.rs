@@ -100,7 +100,10 @@ impl<T> Fifo<T> {
 }
 
 impl<T> Drop for Fifo<T> {
+    #[inline]
     fn drop(&mut self) {
-        while self.pop().is_some() {}
+        while self.head.is_some() {
+            self.pop();
+        }
     }
 }

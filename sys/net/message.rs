@@ -171,8 +171,10 @@ impl Outgoing<'_> {
         send: impl FnOnce(&mut Self) -> Result<usize>,
     ) -> Result<usize> {
         let (sk, header, flags) = (sock.as_raw(), self.0.header, self.0.flags);
-        // SAFETY: The sock and the header are valid, and the helper changes neither.
-        to_result(unsafe { raw::rs_sock_cmsg_send(sk, header) })?;
+        if !self.is_plain() {
+            // SAFETY: The sock and the header are valid, and the helper changes neither.
+            to_result(unsafe { raw::rs_sock_cmsg_send(sk, header) })?;
+        }
         let notice = self.zerocopy_notice(sock)?;
         let result = send(self);
         if let Some(notice) = notice {

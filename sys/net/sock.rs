@@ -99,6 +99,8 @@ impl Sock {
         is_own_peer() -> bool = raw::rs_tcp_is_own_peer;
         /// Whether IPsec or PSP protects the connection.
         has_ipsec() -> bool = raw::rs_sock_has_ipsec;
+        /// Whether TCP has sent or received any byte.
+        has_carried_data() -> bool = raw::rs_tcp_has_carried_data;
         /// Whether TCP's receive queue has unread bytes.
         has_tcp_data() -> bool = raw::rs_tcp_has_data;
         /// `SO_OOBINLINE`.

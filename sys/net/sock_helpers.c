@@ -172,6 +172,7 @@ u8 rs_tcp_nagle(struct sock *sk) { return tcp_sk(sk)->nonagle; }
 void rs_tcp_set_nagle(struct sock *sk, u8 flags) { tcp_sk(sk)->nonagle = flags; }
 void rs_tcp_set_repair(struct sock *sk, bool on) { tcp_sk(sk)->repair = on; }
 bool rs_tcp_reports_inq(struct sock *sk) { return tcp_sk(sk)->recvmsg_inq; }
+bool rs_tcp_has_carried_data(struct sock *sk) { return data_race(tcp_sk(sk)->data_segs_in | tcp_sk(sk)->data_segs_out); }
 bool rs_tcp_has_data(struct sock *sk) { return data_race(tcp_inq(sk)) > 0; }
 bool rs_tcp_is_acknowledged(struct sock *sk) { return tcp_sk(sk)->snd_una == tcp_sk(sk)->write_seq; }
 /* A probe is an acknowledgement with a sequence number that the peer has already had. */

@@ -12,7 +12,7 @@ use crate::{
         WorkItem,
     },
 };
-use kernel::sync::Arc;
+use kernel::sync::{atomic::Relaxed, Arc};
 
 /// How `close` ends the stream.
 enum Ending {
@@ -117,6 +117,9 @@ impl Connection {
         if !state.flow.is_returning() && (!is_open || is_sent) {
             state.flow.allow_return(false);
             state.closing.owns_error = false;
+            if let Some(peer) = state.transport.reader() {
+                peer.peer_is_closing.store(true, Relaxed);
+            }
             return Ending::Fin;
         }
         let holds_end = self.end_waits_for_fin(state) && !state.closing.has_sent_fin;
