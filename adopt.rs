@@ -63,13 +63,11 @@ pub fn excludes(sock: &Sock, port: u16) -> bool {
 }
 
 fn is_enabled(net: &Net, port: u16) -> bool {
-    net.get::<Adoption>()
-        .is_some_and(|adoption| adoption.covers(port))
+    net.peek(|it: &Adoption| it.covers(port)) == Some(true)
 }
 
 fn is_excluded(net: &Net, peer: Option<Ipv6Addr>, port: u16) -> bool {
-    net.get::<Namespace>()
-        .is_some_and(|namespace| namespace.exclusions.covers(peer, port))
+    net.peek(|it: &Namespace| it.exclusions.covers(peer, port)) == Some(true)
 }
 
 /// Returns whether the current task gets SMC on every port.

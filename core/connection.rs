@@ -64,7 +64,6 @@ const SHORT_COPY: u32 = 8192;
 /// A message of up to this many bytes is no sign of a stream that needs more memory.
 pub(super) const SMALL_MESSAGE: u32 = 2048;
 
-#[derive(Default)]
 pub(super) struct State {
     /// The cursors and flags of both directions.
     pub flow: Flow,
@@ -94,6 +93,29 @@ pub(super) struct State {
 }
 
 impl State {
+    /// Writes the default field by field, which saves copying it from the stack.
+    fn blank() -> impl Init<Self> {
+        init!(Self {
+            flow: Default::default(),
+            transport: Default::default(),
+            queue: Default::default(),
+            spill: Default::default(),
+            cork: Default::default(),
+            sizing: Default::default(),
+            stall: Default::default(),
+            charging: Default::default(),
+            waits_for_memory: false,
+            waits_for_space: false,
+            reader_sleeps: false,
+            progress_at: Default::default(),
+            closing: Default::default(),
+            returning: Default::default(),
+            probing: Default::default(),
+            options: Default::default(),
+            reason: Default::default(),
+        })
+    }
+
     /// A quick check that neither bytes nor a message should be sent. It may err towards false.
     #[inline(always)]
     fn has_nothing_to_send(&self) -> bool {

@@ -298,12 +298,12 @@ fn reason_to_stay_on_tcp(sock: &Sock, role: Role) -> Option<Reason> {
         Role::Client => sock.peer_port(),
         Role::Server => sock.local_port(),
     };
-    let excludes = |it: Arc<Namespace>| it.exclusions.covers(Some(sock.peer_address()), port);
+    let excludes = |it: &Namespace| it.exclusions.covers(Some(sock.peer_address()), port);
     if sock.has_ipsec() {
         Some(Reason::IPSEC)
     } else if sock.needs_segments() || sock.has_other_user() {
         Some(Reason::OPTION_UNSUPPORTED)
-    } else if sock.net().get().is_some_and(excludes) {
+    } else if sock.net().peek(excludes) == Some(true) {
         Some(Reason::EXCLUDED)
     } else if sys::net::is_paused() {
         Some(Reason::UNLOADING)

@@ -18,7 +18,7 @@ impl SharedState {
     /// Both states start blank. They are made in place, since the stack has no room for copies.
     #[inline(never)]
     pub(super) fn new() -> Result<Self> {
-        let states = new_bh_lock!(pin_init::init_array_from_fn(|_| State::default()));
+        let states = new_bh_lock!(pin_init::init_array_from_fn(|_| State::blank()));
         Ok(Self {
             states: Arc::pin_init(states, GFP_KERNEL_ACCOUNT)?,
             is_second: false,

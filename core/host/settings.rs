@@ -109,10 +109,8 @@ impl Tunables {
 impl Settings {
     /// Returns the settings of the sock's namespace, or the defaults if that is being destroyed.
     pub fn of(sock: &Sock) -> Self {
-        match sock.net().get::<Namespace>() {
-            Some(namespace) => namespace.tunables.read(),
-            None => Tunables::new().read(),
-        }
+        let settings = sock.net().peek(|it: &Namespace| it.tunables.read());
+        settings.unwrap_or_else(|| Tunables::new().read())
     }
 
     /// Returns the extensions that may be used. The wire has room for only the mask's low 16 bits.

@@ -118,7 +118,17 @@ impl Net {
     /// Returns the namespace's `T`, or `None` once the namespace or the module is going away.
     /// Callable from any context.
     pub fn get<T: PerNet>(&self) -> Option<Arc<T>> {
-        let _rcu = rcu::read_lock();
+        self.borrow(&rcu::read_lock()).map(Arc::from)
+    }
+
+    /// Calls `look`, which must not sleep, on what `get` would return, without taking a reference.
+    #[inline]
+    pub fn peek<T: PerNet, R>(&self, look: impl FnOnce(&T) -> R) -> Option<R> {
+        self.borrow(&rcu::read_lock()).map(|state| look(&state))
+    }
+
+    #[inline]
+    fn borrow<'a, T: PerNet>(&self, _: &'a rcu::Guard) -> Option<ArcBorrow<'a, T>> {
         if !storage::<T>().registered.load(Acquire) {
             return None;
         }
@@ -130,7 +140,7 @@ impl Net {
         // only a grace period after one of those has ended.
         let state = unsafe { slot::<T>(self.as_raw()).as_ref() }?.load(Acquire);
         // SAFETY: The slot holds a reference from `Arc::into_raw` for that long too.
-        (!state.is_null()).then(|| unsafe { ArcBorrow::from_raw(state) }.into())
+        (!state.is_null()).then(|| unsafe { ArcBorrow::from_raw(state) })
     }
 }
 
