@@ -13,6 +13,7 @@ mod event;
 mod group;
 mod groups;
 mod member;
+mod spares;
 mod table;
 mod targets;
 mod vlan;
@@ -142,7 +143,14 @@ impl Device {
         self.table.lock().begin_shutdown();
         self.evict_owners();
         self.table.lock().release_device();
+        self.free_spares();
         self.cancel_timer();
+    }
+
+    /// Sleeps.
+    fn free_spares(&self) {
+        let spares = core::mem::take(&mut self.table.lock().spares);
+        drop(spares);
     }
 
     /// Evicts each owner that has to give up its DMB. The mutex is released for each eviction.
@@ -176,11 +184,13 @@ impl WorkItem for Device {
     }
 
     fn run(this: &Arc<Self>) {
+        this.free_spares();
         {
             let mut table = this.table.lock();
             table.handle_events();
             table.timer_deadline = None;
-            if let Some(next) = table.expire_groups(sys::now()) {
+            let deadlines = [table.expire_groups(sys::now()), table.spares.until];
+            if let Some(next) = deadlines.into_iter().flatten().min() {
                 this.arm_timer(&mut table, next);
             }
         }

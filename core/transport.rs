@@ -159,7 +159,7 @@ impl Detached {
     pub fn free(self, received: u64, is_reusable: bool) {
         match self {
             Self::Smcr(attachment) => attachment.free(received, is_reusable),
-            Self::Smcd(attachment) => drop(attachment),
+            Self::Smcd(attachment) => attachment.free(received, is_reusable),
             Self::Local => {}
         }
     }

@@ -2,7 +2,13 @@
 
 //! A connection's pair of DMBs: its own, which it reads, and the peer's, which it writes.
 
-use super::{group::Group, table::Table, targets::Target, Device, Member};
+use super::{
+    group::Group,
+    spares::{Buffer, KEPT_MS},
+    table::Table,
+    targets::Target,
+    Device, Member,
+};
 use crate::{
     budget,
     cdc::{flag, Header, Message},
@@ -11,11 +17,17 @@ use crate::{
         self,
         dibs::{self, Dmb, Remote, Watch},
         errno::ENOLINK,
-        invariant, Drain, Pages,
+        invariant,
+        net::Sock,
+        Drain, Pages,
     },
     wire::{Gid, Role},
 };
-use kernel::{prelude::*, rbtree::RBTreeNode, sync::Arc};
+use kernel::{
+    prelude::*,
+    rbtree::RBTreeNode,
+    sync::{aref::ARef, Arc},
+};
 
 /// ISM hardware takes an offset in this many low bits of a token. The next bit asks for a signal.
 const OFFSET_BITS: u32 = 23;
@@ -25,14 +37,19 @@ pub trait Owner: Send + Sync {
     /// Tells the owner that the device, the peer or the link group is gone, so that it must drop
     /// the channel. It may sleep.
     fn device_lost(self: Arc<Self>);
+
+    /// Tells the owner that a peer on the loopback device has written to the DMB's header. It never
+    /// sleeps.
+    fn signal(self: Arc<Self>);
 }
 
 /// The device's record of a channel. Dropping it sleeps.
 pub(super) struct Entry {
     /// This is `None` once the owner has been evicted.
     attachment: Option<Attachment>,
-    dmb: Arc<Dmb>,
-    size: BufferSize,
+    buffer: Buffer,
+    /// A server's DMB that has been used before may be paired only for this client.
+    client: Option<ARef<Sock>>,
     /// The ID of our link group.
     pub(super) group: u32,
     /// The ID of the link group that the peer has put the connection in.
@@ -80,23 +97,39 @@ impl Table {
         }
     }
 
-    /// Pairs our DMB `token` with another DMB of the loopback device, and returns that one.
+    /// Pairs our DMB `token`, which is for `sock`, with another DMB of the loopback device.
     ///
     /// A token is no secret once its connection exists. So a client may pair only with a server's
     /// DMB that has no partner yet, and a server only with the DMB of that client.
-    fn pair(&mut self, token: u64, peer: &IsmBuffer) -> Result<Arc<Dmb>> {
+    fn pair(&mut self, token: u64, sock: &Sock, peer: &IsmBuffer) -> Result<LocalPeer> {
         let role = self.buffers.get(&token).ok_or(ENOLINK)?.role;
         let theirs = self.buffers.get_mut(&peer.token).ok_or(EINVAL)?;
         let expected = (role == Role::Server).then_some(token);
-        let is_whole = peer.element == 0 && peer.size == theirs.size;
-        if theirs.role == role || theirs.partner != expected || !is_whole {
+        let is_whole = peer.element == 0 && peer.size == theirs.buffer.size;
+        let is_for_us = theirs
+            .client
+            .as_deref()
+            .is_none_or(|it| core::ptr::eq(it, sock));
+        if theirs.role == role || theirs.partner != expected || !is_whole || !is_for_us {
             return Err(EINVAL);
         }
         theirs.partner = Some(token);
-        let dmb = theirs.dmb.clone();
+        theirs.client = None;
+        let peer_end = LocalPeer {
+            _dmb: theirs.buffer.dmb.clone(),
+            owner: theirs.attachment.as_ref().map(|it| it.owner.clone()),
+        };
         self.buffers.get_mut(&token).ok_or(ENOLINK)?.partner = Some(peer.token);
-        Ok(dmb)
+        Ok(peer_end)
     }
+}
+
+/// The other end of a connection on the loopback device.
+struct LocalPeer {
+    /// The device forgets who registered a DMB only if that side is the last to release it. So this
+    /// keeps the peer's DMB registered until it has been detached.
+    _dmb: Arc<Dmb>,
+    owner: Option<Arc<dyn Owner>>,
 }
 
 /// A DMB's owner, and the watch that passes the DMB's interrupts on to it.
@@ -130,10 +163,11 @@ pub struct ConnectionInfo {
 pub struct Channel {
     member: Member,
     token: u64,
+    is_released: bool,
 }
 
 /// Registers the largest DMB, up to `size`, that there is memory for.
-fn register_dmb(member: &Member, mut size: BufferSize) -> Result<(Dmb, Pages, BufferSize)> {
+fn register_dmb(member: &Member, mut size: BufferSize) -> Result<Buffer> {
     loop {
         let registered = if budget::admits(size.bytes()) {
             let dibs = &member.device.dibs;
@@ -143,9 +177,32 @@ fn register_dmb(member: &Member, mut size: BufferSize) -> Result<(Dmb, Pages, Bu
         };
         match (registered, size.smaller()) {
             (Err(error), Some(smaller)) if error == ENOMEM => size = smaller,
-            (result, _) => return result.map(|(dmb, pages)| (dmb, pages, size)),
+            (result, _) => {
+                let (dmb, pages) = result?;
+                let dmb = Arc::new(dmb, GFP_KERNEL_ACCOUNT)?;
+                return Ok(Buffer { dmb, pages, size });
+            }
         }
     }
+}
+
+/// Returns a spare DMB for the connection on `sock`, and for a server the client that may use it.
+fn take_spare(
+    member: &Member,
+    sock: &Sock,
+    size: BufferSize,
+) -> Option<(Buffer, Option<ARef<Sock>>)> {
+    if !member.device.is_loopback() || !budget::admits(0) {
+        return None;
+    }
+    let client = match member.role {
+        Role::Server => Some(sock.local_peer()?),
+        Role::Client => None,
+    };
+    let spare = member.device.table.lock().spares.take(size)?;
+    // Any other holder has paired with the DMB, and may still attach it.
+    let dmb = Arc::into_unique_or_drop(spare.dmb)?.into();
+    Some((Buffer { dmb, ..spare }, client))
 }
 
 impl Channel {
@@ -155,24 +212,27 @@ impl Channel {
     /// `make_owner` gets the DMB's pages. The owner drains the DMB whenever the peer signals.
     pub fn open<T: Drain + Owner>(
         member: Member,
+        sock: &Sock,
         size: BufferSize,
         make_owner: impl FnOnce(Pages) -> Result<Arc<T>>,
     ) -> Result<(Self, Arc<T>, IsmBuffer)> {
         sys::might_sleep();
         let device = &member.device;
         let group = member.group;
-        let (dmb, pages, size) = register_dmb(&member, size)?;
-        let dmb = Arc::new(dmb, GFP_KERNEL_ACCOUNT)?;
-        let owner = make_owner(pages)?;
-        let token = dmb.token();
-        let watch = dmb.watch(owner.clone())?;
+        let (buffer, client) = match take_spare(&member, sock, size) {
+            Some(spare) => spare,
+            None => (register_dmb(&member, size)?, None),
+        };
+        let owner = make_owner(buffer.pages.clone())?;
+        let (token, size) = (buffer.dmb.token(), buffer.size);
+        let watch = buffer.dmb.watch(owner.clone())?;
         let entry = Entry {
             attachment: Some(Attachment {
                 watch,
                 owner: owner.clone(),
             }),
-            dmb,
-            size,
+            buffer,
+            client,
             group,
             peer_group: None,
             must_evict: false,
@@ -196,7 +256,12 @@ impl Channel {
             size,
             link_id: group,
         };
-        Ok((Self { member, token }, owner, buffer))
+        let channel = Self {
+            member,
+            token,
+            is_released: false,
+        };
+        Ok((channel, owner, buffer))
     }
 
     /// Describes the connection for a listing. It takes no lock.
@@ -209,24 +274,50 @@ impl Channel {
             peer_token: tx.map_or(0, |tx| tx.remote.token()),
         }
     }
-}
 
-impl Drop for Channel {
-    fn drop(&mut self) {
-        sys::might_sleep();
-        let mut table = self.member.device.table.lock();
-        let Some(entry) = table.buffers.remove(&self.token) else {
+    /// Gives up the DMB of a connection that has ended in good order, after `received` bytes. On the
+    /// loopback device it is kept for another. Sleeps.
+    pub fn release(mut self, received: u64) {
+        // The token may soon be another channel's.
+        self.is_released = true;
+        let device = &self.member.device;
+        let Some(entry) = self.remove_entry().filter(|_| device.is_loopback()) else {
             return;
         };
+        // The next owner's watch takes the place of this one.
+        drop(entry.attachment);
+        let mut table = device.table.lock();
+        if entry.partner.is_none() || table.is_shutting_down || budget::is_tight() {
+            return drop(table);
+        }
+        let until = sys::now().after(KEPT_MS);
+        let refused = table.spares.keep(entry.buffer, received, until);
+        device.arm_timer(&mut table, until);
+        drop(table);
+        drop(refused);
+    }
+
+    /// The entry unregisters the DMB, which must not happen under the mutex.
+    fn remove_entry(&self) -> Option<Entry> {
+        sys::might_sleep();
+        let mut table = self.member.device.table.lock();
+        let entry = table.buffers.remove(&self.token)?;
         if let Some(group) = table.group(entry.group) {
-            group.buffer_bytes = invariant::sub(group.buffer_bytes, entry.size.bytes().into());
+            let bytes = entry.buffer.size.bytes().into();
+            group.buffer_bytes = invariant::sub(group.buffer_bytes, bytes);
         }
         if let Some(target) = &entry.target {
             table.targets.release(target);
         }
-        // The entry unregisters the DMB, which must not happen under the mutex.
-        drop(table);
-        drop(entry);
+        Some(entry)
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        if !self.is_released {
+            self.remove_entry();
+        }
     }
 }
 
@@ -236,9 +327,8 @@ pub struct Tx {
     /// The offset of the peer's element in its DMB. The element starts with the CDC header.
     base: u32,
     target: Option<Arc<Target>>,
-    /// The loopback device forgets who registered a DMB only if that side is the last to release
-    /// it. So this keeps the peer's DMB registered until `remote` has been dropped.
-    _local_peer: Option<Arc<Dmb>>,
+    /// This is dropped after `remote`.
+    local_peer: Option<LocalPeer>,
 }
 
 /// Returns a number that is the same for all tokens that name one DMB of a peer. Fails if the
@@ -256,7 +346,7 @@ fn dmb_id(device: &Device, token: u64, end: u32) -> Result<u64> {
 impl Tx {
     /// Pairs the peer's DMB with our DMB `token`. Fails with `EINVAL` if the peer has named memory
     /// that this connection may not write to. Sleeps.
-    pub fn open(device: &Device, token: u64, peer: &IsmBuffer) -> Result<Self> {
+    pub fn open(device: &Device, token: u64, sock: &Sock, peer: &IsmBuffer) -> Result<Self> {
         sys::might_sleep();
         let size = peer.size.bytes();
         let base = size.checked_mul(peer.element.into()).ok_or(EINVAL)?;
@@ -269,7 +359,7 @@ impl Tx {
             ours.peer_group = Some(peer.link_id);
             let group = ours.group;
             if device.is_loopback() {
-                local_peer = Some(table.pair(token, peer)?);
+                local_peer = Some(table.pair(token, sock, peer)?);
             } else {
                 let buffer = dmb_id(device, peer.token, end)?;
                 ours.target = Some(table.targets.claim(peer, buffer, base..end)?);
@@ -286,7 +376,7 @@ impl Tx {
             remote,
             base,
             target,
-            _local_peer: local_peer,
+            local_peer,
         })
     }
 
@@ -309,20 +399,37 @@ impl Tx {
         }
     }
 
-    /// Writes a CDC message to the header of the peer's element, and interrupts the peer.
+    /// The owner of the peer's DMB, if that is in this kernel and can be told of a message directly.
     #[inline]
-    pub fn publish(&self, message: &Message) -> Result {
+    pub fn local_owner(&self) -> Option<&Arc<dyn Owner>> {
+        self.local_peer.as_ref()?.owner.as_ref()
+    }
+
+    /// Returns that owner, and leaves any further signal to the device.
+    pub fn take_local_owner(&mut self) -> Option<Arc<dyn Owner>> {
+        self.local_peer.as_mut()?.owner.take()
+    }
+
+    /// Writes a CDC message to the header of the peer's element, and interrupts the peer. If the
+    /// caller `can_signal` the [`local_owner`](Self::local_owner), it may leave that to the caller,
+    /// and then returns true.
+    #[inline]
+    pub fn publish(&self, message: &Message, can_signal: bool) -> Result<bool> {
         let Some(pages) = self.remote.mapping() else {
             if message.has(flag::CLOSED | flag::ABORTED) {
                 self.target.iter().for_each(|target| target.close());
             }
-            return self.remote.signal(self.base, &Header::encode(message));
+            let header = Header::encode(message);
+            return self.remote.signal(self.base, &header).map(|()| false);
         };
         let [kind, producer, consumer, _] = Header::encode_mapped(message);
         // The loopback device's copy may tear a word, so the cursors are stored directly. The
         // device copies only the word that never changes.
         pages.store(self.base.wrapping_add(Header::PRODUCER), producer)?;
         pages.store(self.base.wrapping_add(Header::CONSUMER), consumer)?;
-        self.remote.signal(self.base, &[kind])
+        if can_signal && self.local_owner().is_some() {
+            return Ok(true);
+        }
+        self.remote.signal(self.base, &[kind]).map(|()| false)
     }
 }

@@ -3,7 +3,8 @@
 //! The state that a device's mutex protects, and the creation and removal of its link groups.
 
 use super::{
-    channel::Entry, group::Group, groups::Groups, targets::Targets, vlan::Vlans, GroupKey,
+    channel::Entry, group::Group, groups::Groups, spares::Spares, targets::Targets, vlan::Vlans,
+    GroupKey,
 };
 use crate::{
     clc::{GroupParams, Reason},
@@ -17,10 +18,11 @@ pub(super) struct Table {
     /// This is `None` once the device has been shut down, when it has no groups either.
     pub(super) control: Option<Control>,
     /// No more groups may be created.
-    is_shutting_down: bool,
+    pub(super) is_shutting_down: bool,
     pub(super) groups: Groups,
     /// Our DMBs, by token.
     pub(super) buffers: RBTree<u64, Entry>,
+    pub(super) spares: Spares,
     /// The work item has to look for owners to evict.
     pub(super) has_evictions: bool,
     pub(super) targets: Targets,
@@ -40,6 +42,7 @@ impl Table {
             is_shutting_down: false,
             groups: Groups::new(),
             buffers: RBTree::new(),
+            spares: Spares::default(),
             has_evictions: false,
             targets: Targets::default(),
             vlans: Vlans::default(),

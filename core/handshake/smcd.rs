@@ -16,7 +16,7 @@ use crate::{
         Mode,
     },
     ism::{self, GroupKey, Member},
-    sys::errno::ENOLINK,
+    sys::{errno::ENOLINK, net::Sock},
     wire::{Gid, List, Role, Version},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -188,8 +188,8 @@ pub struct IsmRoute {
 
 impl IsmRoute {
     /// Returns the sending half for the peer's DMB.
-    pub fn tx(&self, peer: &IsmBuffer) -> Result<Tx, Reason> {
-        let tx = ism::Tx::open(&self.device, self.token, peer);
+    pub fn tx(&self, sock: &Sock, peer: &IsmBuffer) -> Result<Tx, Reason> {
+        let tx = ism::Tx::open(&self.device, self.token, sock, peer);
         tx.map(Tx::Smcd).map_err(|error| match error {
             ENOLINK | ENODEV | ENOMEM => reason_for(error),
             _ => Reason::BAD_TOKEN,
@@ -265,7 +265,7 @@ fn open(
     let owner = |pages| smcd::new_connection(host.sock, pages);
     let size = wanted_size(host, BufferSize::MAX_ISM);
     let (channel, connection, buffer) =
-        ism::Channel::open(member, size, owner).map_err(reason_for)?;
+        ism::Channel::open(member, host.sock, size, owner).map_err(reason_for)?;
     stats::count_ring(host.sock, Mode::Ism, false, buffer.size != size);
     smcd::attach(&connection, channel);
     let route = Route::Ism(IsmRoute {

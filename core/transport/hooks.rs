@@ -55,7 +55,8 @@ pub fn unlock(connection: &Connection, guard: Guard<'_>, effects: &mut Effects) 
         Transport::Local(local) if local.has_message() => {
             local::deliver(connection, guard, effects)
         }
-        Transport::Local(_) | Transport::Smcr(_) | Transport::Smcd(_) => drop(guard),
+        Transport::Smcd(_) => smcd::unlock(guard),
+        Transport::Local(_) | Transport::Smcr(_) => drop(guard),
     }
 }
 

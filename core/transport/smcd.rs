@@ -5,7 +5,7 @@
 use super::{Ring, Sent, Transport, TransportInfo};
 use crate::{
     cdc::{Changes, Flow, Header},
-    core::connection::{Connection, Effects, SendQueue, State},
+    core::connection::{Connection, Effects, Guard, SendQueue, State},
     ism,
     sys::{
         net::{poll, Sock},
@@ -18,6 +18,17 @@ pub struct Smcd {
     ring: Ring,
     attachment: Option<Attachment>,
     writer: Writer,
+    signal: Signal,
+}
+
+/// How a peer in this kernel learns of our message. It is idle whenever the lock is free.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Signal {
+    Idle,
+    /// The peer is called once the lock has been released, which saves the device's tasklet.
+    Owed,
+    /// The change answers the peer's message. A call might not end, so the device signals.
+    Answering,
 }
 
 /// The two DMBs. Dropping it sleeps.
@@ -25,6 +36,16 @@ pub struct Attachment {
     /// The peer's DMB, once the connection is open.
     tx: Option<ism::Tx>,
     rx: ism::Channel,
+}
+
+impl Attachment {
+    /// Frees both. Ours has had `received` bytes, and may serve again if it `is_reusable`. Sleeps.
+    pub(super) fn free(self, received: u64, is_reusable: bool) {
+        drop(self.tx);
+        if is_reusable {
+            self.rx.release(received);
+        }
+    }
 }
 
 /// What a blocking writer knows about a mapped ring that is full.
@@ -55,6 +76,7 @@ pub fn new_connection(sock: &Sock, pages: Pages) -> Result<Arc<Connection>> {
             },
             attachment: None,
             writer: Writer::default(),
+            signal: Signal::Idle,
         });
     })
 }
@@ -77,6 +99,26 @@ pub(super) fn open(state: &mut State, tx: ism::Tx, buffer_size: u32) {
     let ring_size = buffer_size.saturating_sub(Header::SIZE);
     state.flow.outbound.open(ring_size);
     state.flow.forbid_resizing();
+}
+
+/// Releases the lock, and gives a peer in this kernel the signal that it is owed.
+#[inline(always)]
+pub(super) fn unlock(mut guard: Guard<'_>) {
+    let is_final = guard.flow.is_final();
+    let Transport::Smcd(smcd) = &mut guard.transport else {
+        return;
+    };
+    let is_owed = core::mem::replace(&mut smcd.signal, Signal::Idle) == Signal::Owed;
+    let peer = match smcd.attachment.as_mut().and_then(|it| it.tx.as_mut()) {
+        // The reference would keep the sock of a peer that gets no more messages.
+        Some(tx) if is_final => tx.take_local_owner(),
+        Some(tx) if is_owed => tx.local_owner().cloned(),
+        _ => return,
+    };
+    drop(guard);
+    if let Some(peer) = peer.filter(|_| is_owed) {
+        peer.signal();
+    }
 }
 
 /// Whether a writer that waits for the peer's ring should look again.
@@ -110,7 +152,12 @@ impl Smcd {
     }
 
     #[inline]
-    pub(super) fn transmit(&self, flow: &mut Flow, queue: &SendQueue, limit: u32) -> Result<Sent> {
+    pub(super) fn transmit(
+        &mut self,
+        flow: &mut Flow,
+        queue: &SendQueue,
+        limit: u32,
+    ) -> Result<Sent> {
         let Some(Attachment { tx: Some(tx), .. }) = &self.attachment else {
             return Ok(Sent::Blocked);
         };
@@ -118,7 +165,9 @@ impl Smcd {
             let (pages, from, len) = queue.piece(back, most)?;
             tx.write(to, pages, from, len).map(|()| len)
         })?;
-        tx.publish(&flow.announce())?;
+        if tx.publish(&flow.announce(), self.signal != Signal::Answering)? {
+            self.signal = Signal::Owed;
+        }
         Ok(match moved {
             0 => Sent::Posted,
             len => Sent::Released(len),
@@ -144,13 +193,18 @@ impl Smcd {
     }
 }
 
-/// The DMB's tasklet, which runs when the peer has changed the header before the ring.
+/// The DMB's tasklet or a peer in this kernel calls this, when the peer has changed the header before the ring.
 impl Drain for Connection {
     fn drain(this: &Arc<Self>) -> bool {
         this.update(|state, effects| {
-            let Transport::Smcd(smcd) = &state.transport else {
+            let Transport::Smcd(smcd) = &mut state.transport else {
                 return;
             };
+            // A peer's call may come after the DMB has been given up.
+            if !smcd.is_attached() {
+                return;
+            }
+            smcd.signal = Signal::Answering;
             if let Ok(message) = Header::read(|offset| smcd.ring.pages.load(offset)) {
                 this.apply(state, effects, &message);
             }
@@ -164,5 +218,9 @@ impl ism::Owner for Connection {
         // The peer's last message may be in the header, and a return to TCP counts on it.
         Self::drain(&self);
         self.lose_transport();
+    }
+
+    fn signal(self: Arc<Self>) {
+        Self::drain(&self);
     }
 }

@@ -123,20 +123,6 @@ void *rs_folio_alloc(unsigned int order, bool zero)
 	atomic_long_set(handles_of(folio), 1);
 	return folio_address(folio);
 }
-/* The next three are for folio_cache.rs. */
-#define FOLIO_SLOTS 8
-const u32 RS_FOLIO_SLOTS = FOLIO_SLOTS;
-static DEFINE_PER_CPU(void *, rs_folio_slots[FOLIO_SLOTS]);
-void *rs_folio_slot_xchg(u32 slot, void *p) { return xchg(raw_cpu_ptr(&rs_folio_slots[slot]), p); }
-void *rs_folio_slot_take_from(unsigned int cpu, u32 slot) { return cpu_possible(cpu) ? xchg(&per_cpu(rs_folio_slots[slot], cpu), NULL) : NULL; }
-bool rs_folio_is_reusable(void *p)
-{
-	struct folio *folio = virt_to_folio(p);
-	/* This orders the last reader's accesses before the next writer's. */
-	int references = atomic_read_acquire(&folio->_refcount);
-
-	return references == 1 && folio_nid(folio) == numa_mem_id() && !want_init_on_free();
-}
 void rs_folio_add_handle(void *p) { atomic_long_inc(handles_of(virt_to_folio(p))); }
 long rs_folio_handles(void *p) { return atomic_long_read(handles_of(virt_to_folio(p))); }
 bool rs_folio_drop_handle(void *p) { return atomic_long_dec_and_test(handles_of(virt_to_folio(p))); }
@@ -145,6 +131,15 @@ void *rs_vzalloc(size_t len) { return __vmalloc(len, GFP_KERNEL_ACCOUNT | __GFP_
 void *rs_vmalloc_page_address(void *p) { return page_address(vmalloc_to_page(p)); }
 /* With bottom halves off, vfree leaves the work to a worker. */
 void rs_vfree_deferred(void *p) { local_bh_disable(); vfree(p); local_bh_enable(); }
-int rs_folio_ref_count(void *p) { return folio_ref_count(virt_to_folio(p)); }
+/* The ordering puts the accesses of those who have let go before the caller's. */
+int rs_folio_ref_count(void *p) { return atomic_read_acquire(&virt_to_folio(p)->_refcount); }
 void rs_folio_get(void *p) { folio_get(virt_to_folio(p)); }
 void rs_folio_put(void *p) { folio_put(virt_to_folio(p)); }
+
+/* The folios that each CPU keeps */
+#define FOLIO_SLOTS 8
+const u32 RS_FOLIO_SLOTS = FOLIO_SLOTS;
+static DEFINE_PER_CPU(void *, rs_folio_slots[FOLIO_SLOTS]);
+void *rs_folio_slot_xchg(u32 slot, void *p) { return xchg(raw_cpu_ptr(&rs_folio_slots[slot]), p); }
+void *rs_folio_slot_take_from(unsigned int cpu, u32 slot) { return cpu_possible(cpu) ? xchg(&per_cpu(rs_folio_slots[slot], cpu), NULL) : NULL; }
+bool rs_folio_is_reusable(void *p) { return rs_folio_ref_count(p) == 1 && folio_nid(virt_to_folio(p)) == numa_mem_id() && !want_init_on_free(); }

@@ -100,6 +100,13 @@ impl Pages {
             && unsafe { raw::rs_folio_handles(self.base.as_ptr().cast()) } == 1
     }
 
+    /// Returns how many references a driver's buffer has: the driver's, and one for each handle.
+    pub fn references(&self) -> Option<i32> {
+        matches!(self.source, Source::Foreign)
+            // SAFETY: This handle keeps the folio alive.
+            .then(|| unsafe { raw::rs_folio_ref_count(self.base.as_ptr().cast()) })
+    }
+
     /// Splits the memory into physically contiguous pieces of one size.
     pub(in crate::sys) fn pieces(&self) -> impl Iterator<Item = Result<Self>> + '_ {
         let len = if self.is_contiguous() {

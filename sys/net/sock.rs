@@ -225,8 +225,8 @@ impl Sock {
         u32::from(self.raw_nagle()) & raw::TCP_NAGLE_OFF != 0
     }
 
-    /// Returns the other end of a connection that is established and has carried nothing, if that
-    /// end is in the same namespace.
+    /// Returns the other end of a connection that is established and has nothing in flight, if
+    /// that end is in the same namespace.
     pub fn local_peer(&self) -> Option<ARef<Self>> {
         let peer = self.find_reverse()?;
         // Address translation can give an unrelated connection the same addresses.

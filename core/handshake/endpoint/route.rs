@@ -114,7 +114,9 @@ impl Route {
         agreed: &GroupParams,
     ) -> Result<(Tx, u32), Reason> {
         match (self, theirs) {
-            (Self::Ism(route), Buffer::Ism(peer)) => Ok((route.tx(peer)?, peer.size.bytes())),
+            (Self::Ism(route), Buffer::Ism(peer)) => {
+                Ok((route.tx(connection.sock(), peer)?, peer.size.bytes()))
+            }
             (Self::Local(route), Buffer::Ism(_)) => route.tx(connection),
             (Self::Rdma(route), Buffer::Rdma(peer)) => {
                 Ok((route.tx(peer, agreed)?, peer.size.bytes()))
