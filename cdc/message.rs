@@ -128,10 +128,10 @@ impl Header {
     /// Returns the header's four words.
     #[inline]
     pub fn encode(message: &Message) -> [u64; 4] {
+        // The cursor is in the host's byte order, and the flags are big-endian.
         let word = |at: Cursor, flags: u16| {
-            let ([w0, w1], [c0, c1, c2, c3]) = (at.wrap.to_ne_bytes(), at.count.to_ne_bytes());
-            let [f0, f1] = flags.to_be_bytes();
-            u64::from_ne_bytes([w0, w1, c0, c1, c2, c3, f0, f1])
+            let (wrap, count) = (u64::from(at.wrap.to_le()), u64::from(at.count.to_le()));
+            (wrap | count << 16 | u64::from(flags.swap_bytes()) << 48).to_le()
         };
         let kind = u64::from_ne_bytes([TYPE, 0, 0, 0, 0, 0, 0, 0]);
         [
@@ -157,12 +157,9 @@ impl Header {
     #[inline]
     pub fn read<E>(load: impl Fn(u32) -> Result<u64, E>) -> Result<Message, E> {
         let parts = |word: u64| {
-            let [w0, w1, c0, c1, c2, c3, f0, f1] = word.to_ne_bytes();
-            let (wrap, count) = (
-                u16::from_ne_bytes([w0, w1]),
-                u32::from_ne_bytes([c0, c1, c2, c3]),
-            );
-            (Cursor { wrap, count }, u16::from_be_bytes([f0, f1]))
+            let word = u64::from_le(word);
+            let (wrap, count) = (u16::from_le(word as u16), u32::from_le((word >> 16) as u32));
+            (Cursor { wrap, count }, ((word >> 48) as u16).swap_bytes())
         };
         let (consumer, mut flags) = parts(load(Self::CONSUMER)?);
         let (mut producer, beside) = parts(load(Self::PRODUCER)?);

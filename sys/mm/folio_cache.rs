@@ -12,7 +12,7 @@
 //! The folio's first word is its [`Key`].
 
 use crate::sys::raw;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use kernel::prelude::*;
 
 /// Larger folios are freed at once.
@@ -28,7 +28,7 @@ impl Key {
     pub(super) fn for_new(order: u32) -> Self {
         // SAFETY: The helper only reads the current task.
         let payer = unsafe { raw::rs_charge_target() };
-        // The payer is an address, and no two are as close as this.
+        // The payer is the address of a large structure, so the sum is unique.
         Self(payer.wrapping_add(order as usize))
     }
 
@@ -44,8 +44,7 @@ impl Key {
 #[inline]
 pub(super) fn take(key: Key) -> Option<NonNull<u8>> {
     // SAFETY: The number is that of a slot, and null keeps the invariant.
-    let folio =
-        NonNull::new(unsafe { raw::rs_folio_slot_xchg(key.slot(), core::ptr::null_mut()) })?;
+    let folio = NonNull::new(unsafe { raw::rs_folio_slot_xchg(key.slot(), ptr::null_mut()) })?;
     // SAFETY: By the invariant the folio is now ours, and starts with its key.
     if unsafe { folio.cast::<usize>().read() } != key.0 {
         // SAFETY: The folio's one reference is ours.

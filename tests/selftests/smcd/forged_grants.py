@@ -12,6 +12,7 @@ import struct
 import subprocess
 
 from lib import sock_diag
+from lib.blocking_calls import Blocked
 from lib.cases import needs, other_than
 from lib.harness import main
 from lib.mirror import mirror
@@ -30,10 +31,12 @@ from lib.mock_peer import (
     receive_decline,
 )
 from lib.smc_info import Reason, assert_reason, assert_works_over_tcp
+from lib.smc_netlink import memory
 from lib.smcctl import listing
 from lib.streams import exchange
 from lib.sysctls import new_namespace
 from lib.transport import assert_carried_by
+from lib.utils import eventually, unread
 
 ON_HARDWARE = os.environ.get("FAKE_ISM") == "1"
 TOKEN_AT, ELEMENT_AT, FLAGS_AT, OUT_OF_SYNC = 16, 24, 7, 0x08
@@ -41,6 +44,10 @@ BAD_TOKEN = 0x09990001
 DMBS = struct.Struct("=24xQQ16x")
 MAX_GROUPS = 2048
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+DROP_ACCEPT = """table held { chain input {
+    type filter hook input priority 0
+    tcp sport %d @ih,0,40 0xe2d4c3c402 counter drop
+}; }"""
 
 
 def tokens_of(sock):
@@ -116,6 +123,47 @@ def test_loopback_buffer_in_its_handshake_is_only_its_partners(net):
     for end in ends:
         assert_carried_by(end, "d")
     exchange(ends, 100_000)
+
+
+@needs(feature=other_than("fake_ism"))
+def test_loopback_buffer_that_serves_again_is_only_its_clients(net):
+    """Anyone may have listed its token while it had its last connection."""
+    listener = net.listener()
+
+    def server_has_reused_a_buffer():
+        thieves = [held_accept(net, listener_for_mocks(net)) for _ in range(2)]
+        rules = DROP_ACCEPT % listener.getsockname()[1]
+        subprocess.run(["nft", "-f", "-"], input=rules, text=True, check=True)
+        ends = net.pair()
+        seen = tokens_of(ends[0])
+        for end in ends:
+            end.close()
+        connecting = Blocked(net.connect, listener)
+        eventually(lambda: b"packets 0 " not in subprocess.check_output(["nft", "list", "ruleset"]))
+        for token, (thief, _, accept) in zip(seen, thieves, strict=True):
+            assert_client_refuses(thief, patched(accept, TOKEN_AT, token))
+        subprocess.check_call(["nft", "delete", "table", "held"])
+        ends = connecting.result(), net.accept(listener)
+        exchange(ends, 100_000)
+        return tokens_of(ends[1])[0] in seen
+
+    # A buffer is kept only briefly, so a round may find none.
+    eventually(server_has_reused_a_buffer, timeout=60)
+
+
+@needs(feature=other_than("fake_ism"))
+def test_loopback_buffers_serve_again_with_none_of_their_old_bytes(net):
+    listener, tokens = net.listener(), []
+    for size in range(1000, 101_000, 5000):
+        ends = net.pair(listener)
+        tokens += tokens_of(ends[0])
+        assert [unread(end) for end in ends] == [0, 0]
+        exchange(ends, size)
+        for end in ends:
+            assert_carried_by(end, "d")
+            end.close()
+    assert len(set(tokens)) < len(tokens)
+    eventually(memory, (0, 0))
 
 
 def test_a_strangers_out_of_sync_ends_no_local_connection(net):

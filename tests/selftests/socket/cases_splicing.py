@@ -172,3 +172,18 @@ def test_bytes_in_a_pipe_outlast_a_stream_that_reuses_its_buffers(net):
             held += data[: os.splice(server.fileno(), into, 50)]
         assert read_exactly(server, size - 50 * (seed >= 4)) == data[50 * (seed >= 4) :]
     assert os.read(out, 1 << 16) == held
+
+
+def test_bytes_in_a_pipe_outlast_their_connection_and_later_ones(net):
+    listener, (out, into) = net.listener(), os.pipe()
+    held = b""
+    for seed, size in enumerate([100, 20_000] * 3):
+        client, server = net.pair(listener)
+        data = pattern(size, seed)
+        client.sendall(data)
+        await_unread(server, size)
+        held += data[: os.splice(server.fileno(), into, 50)]
+        assert read_exactly(server, size - 50) == data[50:]
+        client.close()
+        server.close()
+    assert os.read(out, 1 << 16) == held
