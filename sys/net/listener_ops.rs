@@ -227,8 +227,11 @@ unsafe extern "C" fn syn_recv_sock<P: Protocol, const TABLE: usize>(
     let create = original(TABLE).and_then(|ops| ops.syn_recv_sock);
     // SAFETY: The request is about to get its child.
     let may_be_smc = unsafe { smc_option::server::may_have_agreed(request) };
+    // The protocol takes the accept queue's lock. TCP takes callback locks under that one, so ours
+    // must be free by then.
     // SAFETY: A listener is a full TCP sock, and `P` is the registered protocol.
-    let is_refused = may_be_smc && unsafe { with_state::<P, _>(sk, |state| !state.admit_child()) };
+    let state = unsafe { with_state::<P, _>(sk, |state| Some(state.clone())) };
+    let is_refused = may_be_smc && state.as_ref().is_some_and(|it| !it.admit_child());
     let Some(create) = create.filter(|_| !is_refused) else {
         // SAFETY: The helper only counts, in the listener and its namespace.
         unsafe { raw::rs_tcp_count_overflow(sk) };
@@ -251,7 +254,8 @@ unsafe extern "C" fn syn_recv_sock<P: Protocol, const TABLE: usize>(
             queued = Some(sock);
         }
     }
-    // SAFETY: A listener is a full TCP sock, and `P` is the registered protocol.
-    unsafe { with_state::<P, _>(sk, |state| P::child_created(state, queued)) };
+    if let Some(state) = &state {
+        P::child_created(state, queued);
+    }
     child
 }
