@@ -3,22 +3,7 @@
 //! What a link group tells its connections: messages, completions and the loss of links.
 
 use super::{both_halves, tx::Rerouted, Smcr};
-use crate::{
-    cdc::{Delivery, Message, Record, Verdict},
-    clc::Reason,
-    core::{
-        connection::{Connection, Effects, State},
-        transport::Transport,
-    },
-    ib,
-    llc::LinkId,
-    sys::{
-        self,
-        errno::{ECONNABORTED, ECONNRESET, EPROTO},
-        net::Route,
-    },
-    wire::Instant,
-};
+use crate::{cdc::{Delivery, Message, Record, Verdict}, clc::Reason, core::connection::{Connection, Effects, State}, ib, llc::LinkId, sys::{self, errno::{ECONNABORTED, ECONNRESET, EPROTO}, net::Route}, wire::Instant};
 use kernel::sync::Arc;
 
 /// How long a message that our adapter has acknowledged may take to reach us.
@@ -61,7 +46,7 @@ impl ib::Owner for Connection {
 
     fn delivered(self: Arc<Self>, delivery: Delivery) {
         self.update(|state, _| {
-            let Transport::Smcr(smcr) = &mut state.transport else {
+            let Some(smcr) = Smcr::of(&mut state.transport) else {
                 return;
             };
             // A move to another link resets the count, so a late completion may find it at zero.
@@ -126,7 +111,7 @@ fn apply_and_release(
 
 /// Finds the link to send on, and fails the connection if there is none.
 pub(super) fn choose_link(connection: &Connection, state: &mut State, effects: &mut Effects) {
-    let Transport::Smcr(smcr) = &mut state.transport else {
+    let Some(smcr) = Smcr::of(&mut state.transport) else {
         return;
     };
     let halves = both_halves(&mut smcr.attachment);
@@ -150,7 +135,7 @@ pub fn check_failover(
     effects: &mut Effects,
     now: Instant,
 ) {
-    let Transport::Smcr(smcr) = &mut state.transport else {
+    let Some(smcr) = Smcr::of(&mut state.transport) else {
         return;
     };
     let is_due = smcr.validation_due.take_if(|due| *due <= now).is_some();

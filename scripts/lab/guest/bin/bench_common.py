@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -23,6 +24,20 @@ def output_of(*command: str | int) -> str:
 def figures_of(*command: str | int) -> Figures:
     lines = output_of(*command).splitlines()
     return {name: float(value) for name, value in map(str.split, lines)}
+
+
+def each_redis_request(run: list[str], *options: str | int) -> float:
+    """Nanoseconds, as the mean of SET and GET. `run` launches the client."""
+    rows = output_of(*run, "redis-benchmark", "--csv", "-t", "set,get", *options).splitlines()[-2:]
+    return sum(1e9 / float(row.split('","')[1]) for row in rows) / len(rows)
+
+
+def each_http_request(run: list[str], seconds: int, *options: str) -> float:
+    """Nanoseconds, on 16 connections. `run` launches the client."""
+    report = output_of(*run, "wrk", "-t", 1, "-c", 16, "-d", seconds, *options)
+    if "Socket errors" in report or "Non-2xx" in report:
+        sys.exit(report)
+    return 1e9 / float(re.findall(r"Requests/sec: *([\d.]+)", report)[0])
 
 
 def wait_until(what: str, condition: Callable[[], bool]) -> None:
