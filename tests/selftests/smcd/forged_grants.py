@@ -153,7 +153,8 @@ def test_loopback_buffer_that_serves_again_is_only_its_clients(net):
 
 @needs(feature=other_than("fake_ism"))
 def test_loopback_buffers_serve_again_with_none_of_their_old_bytes(net):
-    listener, tokens = net.listener(), []
+    # Earlier cases have left clients that wait for their servers to close.
+    listener, tokens, before = net.listener(), [], memory()[0]
     for size in range(1000, 101_000, 5000):
         ends = net.pair(listener)
         tokens += tokens_of(ends[0])
@@ -163,7 +164,7 @@ def test_loopback_buffers_serve_again_with_none_of_their_old_bytes(net):
             assert_carried_by(end, "d")
             end.close()
     assert len(set(tokens)) < len(tokens)
-    eventually(memory, (0, 0))
+    eventually(lambda: memory()[0] <= before)
 
 
 def test_a_strangers_out_of_sync_ends_no_local_connection(net):
