@@ -4,6 +4,7 @@ With `--stack tcp` there is nothing to return, so such a run shows what a case m
 """
 
 import socket
+import struct
 import threading
 from functools import partial
 
@@ -12,11 +13,11 @@ from lib.netlink import GENERAL, attribute
 from lib.smc_info import Reason, assert_returned, return_to_tcp
 from lib.sockets import read_exactly
 from lib.streams import at_once
-from lib.transport import TCPI_DATA_SEGS_IN_AND_OUT
 from lib.utils import fill, pattern, unsent
 
 CLIENT, SERVER = 0, 1
 NETLINK_DRAIN, DRAIN_BEGIN = 128, 1
+TCPI_DATA_SEGS_IN_AND_OUT = struct.Struct("=152xII")
 # This is the reason that an end gives after SMC_RS_RETURN.
 ASKED = Reason.RETURN_OPTION
 
