@@ -287,10 +287,12 @@ pub(super) fn hand_over<'a>(
     let Some(peer) = state.transport.reader() else {
         return Some(guard);
     };
-    if let Some(window) = memory::window(peer, other) {
-        other.flow.set_window(&mut state.flow, window);
-    }
+    let before = other.flow.inbound.size();
+    let window = memory::window(peer, other).unwrap_or(before);
+    other.flow.set_window(&mut state.flow, window);
     if !state.flow.can_hand_over(&other.flow, len) {
+        // A window may narrow only as bytes arrive. A reader that has none would never open it.
+        other.flow.set_window(&mut state.flow, before);
         return Some(guard);
     }
     move_cursors_and_wake(connection, guard, len, &rcu::read_lock());

@@ -302,3 +302,12 @@ def test_tcp_inq_tells_what_is_left(net):
     assert ready(server, POLLRDHUP)
     # The end of the stream counts as one, so that the program reads again.
     assert receive(1) == (b"", 1)
+
+
+def test_bytes_arrive_after_the_buffer_shrinks_below_what_was_read(net):
+    client, server = net.pair()
+    client.sendall(data := pattern(60_000))
+    assert read_exactly(server, len(data)) == data
+    server.setsockopt(SOL_SOCKET, socket.SO_RCVBUF, 16 << 10)
+    client.sendall(data := pattern(10_000, 1))
+    assert read_exactly(server, len(data)) == data
