@@ -3,7 +3,19 @@
 //! What a link group tells its connections: messages, completions and the loss of links.
 
 use super::{both_halves, tx::Rerouted, Smcr};
-use crate::{cdc::{Delivery, Message, Record, Verdict}, clc::Reason, core::connection::{Connection, Effects, State}, ib, llc::LinkId, sys::{self, errno::{ECONNABORTED, ECONNRESET, EPROTO}, net::Route}, wire::Instant};
+use crate::{
+    cdc::{Delivery, Message, Record, Verdict},
+    clc::Reason,
+    core::connection::{Connection, Effects, State},
+    ib,
+    llc::LinkId,
+    sys::{
+        self,
+        errno::{ECONNABORTED, ECONNRESET, EPROTO},
+        net::Route,
+    },
+    wire::Instant,
+};
 use kernel::sync::Arc;
 
 /// How long a message that our adapter has acknowledged may take to reach us.

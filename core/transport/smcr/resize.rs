@@ -6,7 +6,18 @@
 //! Offers and answers are handled under the connection's lock. The work item allocates and frees.
 
 use super::{both_halves, Smcr};
-use crate::{budget, cdc::{Answer, Flow, Sizes}, clc::{BufferSize, Options}, core::{connection::{Connection, Effects, State, READER_RETRY_MS}, transport::Ring}, ib::{Group, ResizeRmbe, Rmbe, Waiter}, sys::{self, WorkItem}, wire::Instant};
+use crate::{
+    budget,
+    cdc::{Answer, Flow, Sizes},
+    clc::{BufferSize, Options},
+    core::{
+        connection::{Connection, Effects, State, READER_RETRY_MS},
+        transport::Ring,
+    },
+    ib::{Group, ResizeRmbe, Rmbe, Waiter},
+    sys::{self, WorkItem},
+    wire::Instant,
+};
 use kernel::sync::Arc;
 
 const REVIEW_MS: u32 = 1000;
@@ -128,10 +139,7 @@ impl Smcr {
 pub fn resize_ring(connection: &Arc<Connection>) {
     let next_step = |state: &mut State, _: &mut Effects| {
         limit_ring(connection, state);
-        let Some(smcr) = Smcr::of(&mut state.transport) else {
-            return None;
-        };
-        smcr.next_step(connection, &mut state.flow)
+        Smcr::of(&mut state.transport)?.next_step(connection, &mut state.flow)
     };
     while let Some(step) = connection.update(next_step) {
         match step {
