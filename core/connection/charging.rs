@@ -52,7 +52,7 @@ impl Charging {
         deadlines.into_iter().flatten().min()
     }
 
-    /// Counts a new chunk, and returns whether the writer needs them often.
+    /// Counts a chunk, and returns whether the writer needs them often.
     #[inline]
     fn count_chunk(&mut self) -> bool {
         let now = sys::now();
@@ -181,6 +181,12 @@ impl Connection {
         let before = chunks.len();
         chunks.push(chunk);
         hooks::chunk_added(self, state, other, before, payer);
+        self.note_chunk_needed(state, other);
+    }
+
+    /// Counts a chunk that the writer has needed, new or spent. A busy chain then keeps a spare page.
+    #[inline]
+    pub(super) fn note_chunk_needed(self: &Arc<Self>, state: &mut State, other: &mut State) {
         if state.charging.count_chunk() {
             hooks::unsent_chunks(state, other).keep_spare();
             match state.transport.reader() {

@@ -324,7 +324,11 @@ impl Connection {
         let (state, other) = guard.both();
         let is_taken = copied.is_ok() && self.check_open(state).is_ok();
         let taken = if is_taken { len } else { 0 };
-        hooks::unsent_chunks(state, other).return_tail(&buffer, taken);
+        let chunks = hooks::unsent_chunks(state, other);
+        chunks.return_tail(&buffer, taken);
+        if is_taken && buffer.len() == len && !chunks.keeps_spare() {
+            self.note_chunk_needed(state, other);
+        }
         copied?;
         self.commit_to_chain(guard, message, len)
     }
