@@ -21,7 +21,7 @@ from lib.sockets import Net
 from lib.streams import exchange
 from lib.sysctls import changed, new_namespace, read
 from lib.transport import assert_carried_by
-from lib.utils import eventually, fill, listed_sockets, unacknowledged
+from lib.utils import await_acknowledgements, fill, listed_sockets
 
 TRANSPORT = "r" if os.environ["SMC_TRANSPORT"] == "r" else "d"
 
@@ -33,17 +33,13 @@ DROP_CONFIRM = """table confirm { chain input {
 }; }"""
 
 
-def await_acknowledgements(*socks):
-    """A socket that is closed with unacknowledged bytes keeps the module loaded for a moment."""
-    eventually(lambda: sum(map(unacknowledged, socks)), 0)
-
-
 def carry_traffic_and_close(net):
     with net.listener() as listener:
         ends = [end for _ in range(3) for end in net.pair(listener)]
     exchange(ends, 200_003)
     for sock in ends:
         assert_carried_by(sock, TRANSPORT)
+    # A socket that is closed with unacknowledged bytes keeps the module loaded for a moment.
     await_acknowledgements(*ends)
     for sock in ends:
         sock.close()

@@ -96,6 +96,10 @@ def await_unread(sock, count):
     eventually(lambda: unread(sock), count)
 
 
+def await_acknowledgements(*socks):
+    eventually(lambda: sum(map(unacknowledged, socks)), 0)
+
+
 def await_state(sock, expected):
     eventually(lambda: state(sock), expected)
 

@@ -17,7 +17,7 @@ from lib.streams import exchange
 from lib.topology import Service, cable, hosts, two_cables
 from lib.traffic import Load
 from lib.transport import assert_carried_by
-from lib.utils import eventually, unacknowledged
+from lib.utils import await_acknowledgements
 
 ROCE_PORT = (4791).to_bytes(2)
 GROUP_VLAN = 5
@@ -95,7 +95,7 @@ def classes_of_roce(host, ends):
         capture = Capture()
     carry(ends, 5000)
     # A late acknowledgement would show in the next capture.
-    eventually(lambda: sum(map(unacknowledged, ends)), 0)
+    await_acknowledgements(*ends)
     found = {}
     for frame in capture.collect():
         if frame[12:14] == b"\x08\x00" and frame[23] == socket.IPPROTO_UDP:

@@ -20,7 +20,7 @@ from lib.smc_info import NO_RETURN, Info, Mode, Reason, assert_declined, assert_
 from lib.sockets import errno_of, read_exactly, ready
 from lib.topology import cable, hosts
 from lib.transport import assert_carried_by
-from lib.utils import eventually, take_error, unacknowledged
+from lib.utils import await_acknowledgements, eventually, take_error
 
 SECRET = b"for the protected path alone " * 8
 CLIENT, SERVER = "192.0.2.1", "192.0.2.2"
@@ -115,7 +115,7 @@ class Site:
             sender.sendall(SECRET)
             assert read_exactly(receiver, len(SECRET)) == SECRET
         # A tap would take a later retransmission for the next connection's secret.
-        eventually(lambda: sum(map(unacknowledged, pair)), 0)
+        await_acknowledgements(*pair)
         return pair
 
     def assert_rdma(self, pair):
