@@ -29,8 +29,8 @@ use crate::{
     core::{Connection, Handshake, ListEntry, Namespace, Registry, ReturnStage},
     sys::{
         net::{
-            Accept, Closing, Connect, GetOption, HookUse, Incoming, Outgoing, Protocol, Query,
-            Registered, SetOption, Sock, Socket, TcpState, Waker,
+            Accept, Anchor, Closing, Connect, GetOption, HookUse, Incoming, Outgoing, Protocol,
+            Query, Registered, SetOption, Sock, Socket, TcpState, Waker,
         },
         ArcCell, Atomic, Work, WorkItem,
     },
@@ -74,6 +74,8 @@ impl State {
 enum Opening {
     #[default]
     Nothing,
+    /// A client's SYN is out. It may have caused this child, and then it may need no handshake.
+    Connecting(Option<ARef<Sock>>),
     Handshake(KBox<Handshake>),
     /// A client in this kernel has made both ends, and the child only has to take its own.
     Paired,
@@ -105,6 +107,7 @@ struct Control {
 #[pin_data]
 pub struct SmcSocket {
     registered: Registered<Self>,
+    anchor: Anchor<Self>,
     sock: ARef<Sock>,
     namespace: Arc<Namespace>,
     /// A [`State`]. It changes only under the control lock.
@@ -134,23 +137,24 @@ impl SmcSocket {
         let namespace = sock.net().get::<Namespace>().ok_or(ENODEV)?;
         let limits_handshakes = namespace.tunables.limit_smc_hs.load(Relaxed);
         let socket = pin_init!(Self {
-        registered,
-        sock: sock.into(),
-                    namespace,
-                    state: Atomic::new(State::Tcp as u32),
-                    connection: ArcCell::empty(),
-                    listener: SetOnce::new(),
-                    is_client: Atomic::new(false),
-                    is_accepted: Atomic::new(false),
-                    limits_handshakes: Atomic::new(limits_handshakes),
-                    reason: Atomic::new(reason.0),
-                    peer_diagnosis: Atomic::new(0),
-                    clc_sent: Atomic::new(0),
-                    clc_received: Atomic::new(0),
-                    pending_events: PendingEvents::new(),
-                    control <- new_mutex!(Control::default()),
-                    work <- Work::new(),
-                });
+            registered,
+            anchor: Anchor::new(sock),
+            sock: sock.into(),
+            namespace,
+            state: Atomic::new(State::Tcp as u32),
+            connection: ArcCell::empty(),
+            listener: SetOnce::new(),
+            is_client: Atomic::new(false),
+            is_accepted: Atomic::new(false),
+            limits_handshakes: Atomic::new(limits_handshakes),
+            reason: Atomic::new(reason.0),
+            peer_diagnosis: Atomic::new(0),
+            clc_sent: Atomic::new(0),
+            clc_received: Atomic::new(0),
+            pending_events: PendingEvents::new(),
+            control <- new_mutex!(Control::default()),
+            work <- Work::new(),
+        });
         Arc::pin_init(socket, GFP_KERNEL_ACCOUNT)
     }
 
@@ -237,6 +241,10 @@ impl Protocol for SmcSocket {
             Reason::MEMORY
         };
         Self::with_reason(registered, sock, reason)
+    }
+
+    fn anchor(&self) -> &Anchor<Self> {
+        &self.anchor
     }
 
     fn attached(this: &Arc<Self>, accepted: bool) {

@@ -86,6 +86,9 @@ pub const HAS_INFINIBAND: bool = raw::RS_HAS_INFINIBAND;
 /// Whether the kernel has what ISM devices and their loopback need.
 pub const HAS_DIBS: bool = raw::RS_HAS_DIBS;
 
+/// The step in which [`now`] advances, rounded up.
+pub const TICK_MS: u32 = 1000u64.div_ceil(raw::RS_HZ) as u32;
+
 /// Returns the monotonic time, which is as coarse as a jiffy.
 #[inline]
 pub fn now() -> Instant {

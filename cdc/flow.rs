@@ -108,7 +108,7 @@ impl Flow {
     /// Applies a message from the peer. An invalid message changes nothing.
     ///
     /// `inline` says whether `SO_OOBINLINE` is set.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         message: &Message,
@@ -323,7 +323,7 @@ impl Flow {
     }
 
     /// Returns the message to send now, and records that the peer knows its contents.
-    #[inline]
+    #[inline(always)]
     pub fn announce(&mut self) -> Message {
         self.sent_flags = self.flags();
         let producer = self.outbound.announce().cursor;

@@ -249,7 +249,7 @@ impl Inbound {
     }
 
     /// Applies a message for which [`Inbound::check`] has returned `len`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(
         &mut self,
         message: &Message,

@@ -27,6 +27,7 @@ mod spill;
 mod stall;
 mod status;
 mod timers;
+mod waking;
 
 pub(super) use self::{
     charging::Payer,
@@ -290,7 +291,7 @@ impl Connection {
         if effects.sigurg | effects.queue_work | effects.state_change.is_some() {
             self.run_rare_effects(effects);
         } else if effects.events != 0 {
-            self.sock.wake(effects.events);
+            self.wake(effects.events);
         }
     }
 
@@ -300,10 +301,10 @@ impl Connection {
             self.sock.send_sigurg();
         }
         if effects.events != 0 {
-            self.sock.wake(effects.events);
+            self.wake(effects.events);
         }
         if let Some(events) = effects.state_change {
-            self.sock.wake_all(events);
+            self.wake_all(events);
         }
         if effects.queue_work {
             self.queue();
@@ -338,7 +339,7 @@ impl Alarmed for Connection {
     fn ring(&self) {
         let is_due = hooks::end_batch(&mut self.state.lock());
         if is_due {
-            self.sock.wake(poll::IN);
+            self.wake(poll::IN);
         }
     }
 }

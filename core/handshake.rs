@@ -49,6 +49,7 @@ use crate::{
     },
     wire::{Instant, Role, Version},
 };
+use core::ops::ControlFlow;
 use kernel::{
     prelude::*,
     sync::{aref::ARef, Arc},
@@ -106,6 +107,8 @@ impl From<Reason> for Stop {
     }
 }
 
+/// How soon a client tries again that has found no memory for its handshake.
+const MEMORY_RETRY_MS: u32 = 20;
 const MALFORMED: Stop = Stop::Fail(Reason::CLC_MALFORMED, EPROTO);
 const TIMED_OUT: Stop = Stop::Fail(Reason::CLC_TIMEOUT, ETIMEDOUT);
 
@@ -155,6 +158,7 @@ pub struct Handshake {
 }
 
 impl Handshake {
+    #[inline(never)]
     pub fn new(role: Role) -> Result<KBox<Self>> {
         let slot = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
         let registry = Registry::get().ok_or(ENODEV)?;
@@ -197,13 +201,39 @@ impl Handshake {
         }
     }
 
-    pub fn has_local_device(&self) -> bool {
-        self.common.registry.local.is_some()
+    pub fn has_local_device() -> bool {
+        Registry::peek(|it| it.local.is_some()) == Some(true)
     }
 
-    /// Tells a client of a child that TCP has created during its `connect`.
-    pub fn suggest_server(&mut self, child: &Sock) {
-        self.common.suggested_server = Some(child.into());
+    /// Makes the handshake of a client whose SYN is out, unless it can do without one. `child` is a
+    /// sock that TCP has created during its `connect`. Sleeps.
+    pub fn for_client(
+        sock: &Sock,
+        child: &mut Option<ARef<Sock>>,
+    ) -> ControlFlow<Progress, KBox<Self>> {
+        if let Some(connection) = child
+            .as_ref()
+            .and_then(|it| client::connect_at_once(sock, it))
+        {
+            return ControlFlow::Break(Progress::Done(Outcome::Smc(connection, Version::V2)));
+        }
+        match Self::new(Role::Client) {
+            Ok(mut handshake) => {
+                handshake.common.suggested_server = child.take();
+                ControlFlow::Continue(handshake)
+            }
+            Err(_) if sock.is(TcpState::Closed) => {
+                ControlFlow::Break(Progress::Done(Outcome::Tcp {
+                    reason: Reason::TCP_CLOSED,
+                    peer_diagnosis: Reason::NONE,
+                }))
+            }
+            // The SYN has promised a Proposal or a Decline, and either needs this memory.
+            Err(_) => {
+                let retry = sys::now().after(MEMORY_RETRY_MS);
+                ControlFlow::Break(Progress::Pending(Phase::Negotiating, Some(retry)))
+            }
+        }
     }
 
     /// Notes that the program wants to send. The next `advance` leaves [`Phase::Undecided`] for

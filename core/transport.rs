@@ -154,13 +154,13 @@ pub(super) enum Detached {
 }
 
 impl Detached {
-    /// Frees them. `received` bytes have passed through our buffer, which serves another connection
-    /// only if it `is_reusable`. Sleeps.
-    pub fn free(self, received: u64, is_reusable: bool) {
-        match self {
-            Self::Smcr(attachment) => attachment.free(received, is_reusable),
-            Self::Smcd(attachment) => attachment.free(received, is_reusable),
-            Self::Local => {}
+    /// Frees those in `place`, which are too large to move for nothing. `received` bytes have passed
+    /// through our buffer, which serves another connection only if it `is_reusable`. Sleeps.
+    pub fn free(place: &mut Option<Self>, received: u64, is_reusable: bool) {
+        match place.take_if(|it| !matches!(it, Self::Local)) {
+            Some(Self::Smcr(attachment)) => attachment.free(received, is_reusable),
+            Some(Self::Smcd(attachment)) => attachment.free(received, is_reusable),
+            Some(Self::Local) | None => {}
         }
     }
 }
@@ -360,7 +360,8 @@ impl Transport {
     pub fn deadline(&self) -> Option<Instant> {
         match self {
             Self::Smcr(smcr) => smcr.deadline(),
-            Self::Smcd(_) | Self::Local(_) => None,
+            Self::Smcd(smcd) => smcd.deadline(),
+            Self::Local(_) => None,
         }
     }
 

@@ -94,25 +94,22 @@ impl SmcSocket {
         let reason = prepared.as_ref().err().copied().unwrap_or(Reason::NONE);
         self.set_reason(reason, Reason::NONE);
         self.sock.set_smc_option(prepared.is_ok());
-        let Ok((handshake, hooks)) = prepared else {
+        let Ok(hooks) = prepared else {
             self.count_fallback(Role::Client, reason);
             return Ok(Attempt::Tcp);
         };
 
         self.is_client.store(true, Relaxed);
         control.hooks = Some(hooks);
-        let may_be_local = handshake.has_local_device();
-        self.begin_handshake(&mut control, Opening::Handshake(handshake), Role::Client);
+        self.begin_handshake(&mut control, Opening::Connecting(None), Role::Client);
         let connect = || socket.tcp_connect(request, true);
         let result;
-        (result, *child) = if may_be_local {
+        (result, *child) = if Handshake::has_local_device() {
             LocalChild::collect(connect)
         } else {
             (connect(), None)
         };
-        if let (Opening::Handshake(handshake), Some(child)) = (&mut control.opening, child) {
-            handshake.suggest_server(&child.sock);
-        }
+        control.opening = Opening::Connecting(child.as_ref().map(|it| it.sock.clone()));
         match result {
             Ok(()) | Err(EINPROGRESS) => Ok(Attempt::New),
             Err(error) => {
@@ -124,11 +121,7 @@ impl SmcSocket {
     }
 
     /// Returns what a client needs to offer SMC, or the reason why it won't offer it.
-    fn prepare_client(
-        &self,
-        socket: &Socket,
-        request: &Connect<'_>,
-    ) -> Result<(KBox<Handshake>, HookUse), Reason> {
+    fn prepare_client(&self, socket: &Socket, request: &Connect<'_>) -> Result<HookUse, Reason> {
         let port = request.port();
         let has_failed = |host| self.namespace.failed_peers.has(Role::Client, host, port);
         if adopt::excludes(&self.sock, port) {
@@ -146,9 +139,7 @@ impl SmcSocket {
         if request.host().is_some_and(has_failed) {
             return Err(Reason::PEER_FAILED);
         }
-        let hooks = HookUse::new(&self.sock).map_err(|_| Reason::MEMORY)?;
-        let handshake = Handshake::new(Role::Client).map_err(|_| Reason::MEMORY)?;
-        Ok((handshake, hooks))
+        HookUse::new(&self.sock).map_err(|_| Reason::MEMORY)
     }
 
     /// Reports how the attempt ended, and lets TCP record that it has been reported.

@@ -8,11 +8,12 @@ use crate::{
     core::{Connection, Handshake, Listed, Outcome, Phase, Progress},
     ib::Waiter,
     sys::{
-        net::{poll, Protocol, Query, TcpState},
+        net::{poll, Query, TcpState},
         WorkItem,
     },
     wire::{Role, Version},
 };
+use core::ops::ControlFlow;
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
@@ -72,14 +73,25 @@ impl SmcSocket {
     /// The handshake's own frames are large, so this shouldn't add one below them.
     #[inline]
     pub(super) fn advance_handshake(self: &Arc<Self>, control: &mut Control) -> bool {
-        let progress = match &mut control.opening {
-            Opening::Nothing => return false,
-            Opening::Paired => Progress::Done(Handshake::accept_paired(&self.sock)),
-            Opening::Handshake(handshake) => {
-                let child = control.child.as_ref();
-                let charged_sock = child.map_or(&*self.sock, Child::charged_sock);
-                let waiter: Arc<dyn Waiter> = self.clone();
-                charged_sock.charged(|| handshake.advance(&self.sock, &waiter))
+        let progress = loop {
+            match &mut control.opening {
+                Opening::Nothing => return false,
+                Opening::Paired => break Progress::Done(Handshake::accept_paired(&self.sock)),
+                Opening::Connecting(child) => {
+                    match self
+                        .sock
+                        .charged(|| Handshake::for_client(&self.sock, child))
+                    {
+                        ControlFlow::Continue(new) => control.opening = Opening::Handshake(new),
+                        ControlFlow::Break(progress) => break progress,
+                    }
+                }
+                Opening::Handshake(handshake) => {
+                    let child = control.child.as_ref();
+                    let charged_sock = child.map_or(&*self.sock, Child::charged_sock);
+                    let waiter: Arc<dyn Waiter> = self.clone();
+                    break charged_sock.charged(|| handshake.advance(&self.sock, &waiter));
+                }
             }
         };
         match progress {
@@ -224,14 +236,15 @@ impl SmcSocket {
 
     /// Tells the program that the connection is made or has failed, and whether bytes are waiting.
     fn wake_after_handshake(&self) {
+        // Only a stream is still watched, as this check requires.
+        if self.state() == State::Stream && !self.sock.may_be_awaited() {
+            return;
+        }
         let has_error = self.sock.has_error();
         self.sock
             .wake_all(if has_error { poll::ERR } else { poll::OUT });
-        let is_readable = match self.query(Query::Unread) {
-            Some(unread) => unread != 0,
-            None => self.sock.has_tcp_data(),
-        };
-        if is_readable {
+        let unread = self.connection.peek(|it| it.query(Query::Unread));
+        if unread.map_or_else(|| self.sock.has_tcp_data(), |it| it != 0) {
             self.sock.wake_all(poll::IN);
         }
     }

@@ -63,6 +63,26 @@ bool rs_get_cpu_id(u32 *ident, u16 *machine)
 uintptr_t rs_current(void) { return (uintptr_t)current; }
 void rs_init_wait(struct wait_queue_entry *entry) { init_wait(entry); }
 void rs_init_waitqueue_func_entry(struct wait_queue_entry *entry, wait_queue_func_t woken) { init_waitqueue_func_entry(entry, woken); }
+uintptr_t rs_set_current_interruptible(void) { __set_current_state(TASK_INTERRUPTIBLE); return (uintptr_t)current; }
+void rs_set_current_running(void) { __set_current_state(TASK_RUNNING); }
+/* The flags of a synchronous wake-up are private to the scheduler, but it passes them to a waiter. */
+static int rs_sync_wake_flags;
+static int note_wake_flags(struct wait_queue_entry *entry, unsigned int mode, int flags, void *key) { rs_sync_wake_flags = flags; return 0; }
+void rs_learn_sync_wake_flags(void)
+{
+	DECLARE_WAIT_QUEUE_HEAD_ONSTACK(queue);
+	DEFINE_WAIT_FUNC(entry, note_wake_flags);
+
+	add_wait_queue(&queue, &entry);
+	__wake_up_sync(&queue, TASK_NORMAL);
+	remove_wait_queue(&queue, &entry);
+}
+void rs_wake_task_sync(uintptr_t task)
+{
+	struct wait_queue_entry entry = { .private = (void *)task };
+
+	default_wake_function(&entry, TASK_INTERRUPTIBLE, rs_sync_wake_flags, NULL);
+}
 bool rs_signal_pending(void) { return signal_pending(current); }
 void rs_pagefault_disable(void) { pagefault_disable(); }
 void rs_pagefault_enable(void) { pagefault_enable(); }

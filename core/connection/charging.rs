@@ -8,7 +8,7 @@
 
 use super::{
     backoff::Backoff,
-    chunks::{Chunk, Chunks, LARGE_CHUNK},
+    chunks::{Chunk, Chunks, LARGE_CHUNK, STREAM_CHUNK},
     stall::MEMORY_RETRY_MS,
     Connection, State,
 };
@@ -110,7 +110,17 @@ impl Connection {
         if hooks::reader_batches(other) && !budget::is_tight() {
             size = size.max(len.saturating_mul(WRITES_IN_BATCH));
         }
-        let size = size.min(LARGE_CHUNK);
+        // A chunk that has to change its payer is copied, for which a smaller one is easier to get.
+        let is_long = len.min(waiting / 2) >= STREAM_CHUNK
+            && state
+                .transport
+                .reader()
+                .is_some_and(|it| it.sock.cgroup() == self.sock.cgroup());
+        let size = if is_long {
+            STREAM_CHUNK
+        } else {
+            size.min(LARGE_CHUNK)
+        };
         let (size, account) = match Account::admit(size, || self.tenant(state)) {
             Some(account) => (size, account),
             None if waiting < budget::LEAST_QUEUE => (0, Account::guaranteed()),

@@ -14,12 +14,15 @@ use crate::{
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
 
-/// The size of the largest chunk. No chunk is smaller than a page, which may have 64 KiB.
+/// The usual limit of a chunk's size. No chunk is smaller than a page, which may have 64 KiB.
 pub const LARGE_CHUNK: u32 = if PAGE_SIZE > 32 << 10 {
     PAGE_SIZE as u32
 } else {
     32 << 10
 };
+
+/// The size of a chunk in a long stream, whose spent chunks are used again and again.
+pub const STREAM_CHUNK: u32 = 64 << 10;
 
 /// One link of the chain.
 pub struct Chunk {
@@ -30,10 +33,15 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    /// Allocates a buffer for up to `len` bytes, or of one page if memory is fragmented. It sleeps.
+    /// Allocates a buffer for up to `len` bytes, or a smaller one if memory is fragmented. It sleeps.
     pub fn buffer_for(len: u32) -> Result<PageBuffer> {
         might_sleep();
-        PageBuffer::with_capacity(len.min(LARGE_CHUNK)).or_else(|_| PageBuffer::with_capacity(0))
+        let largest = (len > LARGE_CHUNK).then(|| PageBuffer::with_capacity(STREAM_CHUNK).ok());
+        let usual = || PageBuffer::with_capacity(len.min(LARGE_CHUNK));
+        largest
+            .flatten()
+            .map_or_else(usual, Ok)
+            .or_else(|_| PageBuffer::with_capacity(0))
     }
 
     /// Makes a chunk of `buffer`, and counts its pages against `account`.

@@ -149,16 +149,17 @@ impl Connection {
         if state.is_orphan() && self.kind.writer_holds_unsent() && state.transport.is_attached() {
             state.closing.module = ModuleUse::take();
         }
-        let mut detached = None;
-        if state.is_finished() {
-            detached = state.transport.detach();
-        }
+        let mut detached = if state.is_finished() {
+            state.transport.detach()
+        } else {
+            None
+        };
         self.set_timer(&state);
         if state.is_undeliverable() {
             self.queue();
         }
         drop(state);
-        self.free_transport(detached, true);
+        self.free_transport(&mut detached, true);
     }
 
     /// Undoes a connection whose handshake has failed. `is_reusable` says that the peer will never
@@ -169,19 +170,19 @@ impl Connection {
         let (state, other) = guard.both();
         let peer = hooks::unpair(state, other);
         state.closing.owns_error = false;
-        let detached = state.transport.detach();
+        let mut detached = state.transport.detach();
         drop(guard);
         if let Some(peer) = peer {
             peer.queue();
         }
-        self.free_transport(detached, is_reusable);
+        self.free_transport(&mut detached, is_reusable);
     }
 
     /// Frees what has been `detached`, if anything has, and all that served it. Sleeps.
-    fn free_transport(self: &Arc<Self>, detached: Option<Detached>, is_reusable: bool) {
-        let Some(detached) = detached else {
+    fn free_transport(self: &Arc<Self>, detached: &mut Option<Detached>, is_reusable: bool) {
+        if detached.is_none() {
             return;
-        };
+        }
         self.cancel_timer();
         self.cancel_alarm();
         let mut state = self.state.lock();
@@ -193,9 +194,9 @@ impl Connection {
         let owes_wake_up = hooks::end_batch(&mut state);
         drop(state);
         if owes_wake_up {
-            self.sock.wake(poll::IN);
+            self.wake(poll::IN);
         }
-        detached.free(received, is_reusable);
+        Detached::free(detached, received, is_reusable);
         match self.return_stage() {
             ReturnStage::NotBegun => {}
             // The return's timer has just been cancelled too.
@@ -236,7 +237,7 @@ impl Connection {
     pub(super) fn advance_close(self: &Arc<Self>) {
         let has_timed_out = self.expire_timers();
         let mut tcp = self.tcp.lock();
-        let step = self.next_close_step(&tcp.owner, has_timed_out);
+        let mut step = self.next_close_step(&tcp.owner, has_timed_out);
         if !step.is_returning {
             tcp.owner = self.close_tcp(core::mem::replace(&mut tcp.owner, TcpOwner::Nobody), &step);
         }
@@ -247,7 +248,7 @@ impl Connection {
         if step.is_broken {
             self.update(|state, _| state.flow.hold_abort(false));
         }
-        self.free_transport(step.detached, step.is_reusable);
+        self.free_transport(&mut step.detached, step.is_reusable);
     }
 
     /// `has_timed_out` says that the peer's last message is no longer waited for.

@@ -180,13 +180,16 @@ impl Connection {
                 return Ok(());
             }
         }
-        socket.sleep_unless(timeout, || {
-            let mut guard = self.state.lock();
-            let (state, other) = guard.both();
-            state.reader_sleeps = true;
-            hooks::before_sleep(state, other);
-            has_more(state)
-        })
+        self.state
+            .sleepers()
+            .reader
+            .sleep_unless(socket, timeout, || {
+                let mut guard = self.state.lock();
+                let (state, other) = guard.both();
+                state.reader_sleeps = true;
+                hooks::before_sleep(state, other);
+                has_more(state)
+            })
     }
 
     /// The general path, which copies outside the spinlock.

@@ -354,7 +354,7 @@ impl Connection {
         self.release();
         self.free_rings();
         self.sock.announce_data();
-        self.sock.wake_all(0);
+        self.wake_all(0);
     }
 
     /// Stops the timer of a return that has ended either way, and lets the module go.

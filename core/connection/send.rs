@@ -13,7 +13,7 @@ use crate::{
     budget,
     core::{
         stats::BufferPressure,
-        transport::{hooks, smcd::ring_has_room, Pieces},
+        transport::{hooks, smcd, Pieces},
     },
     sys::{
         self,
@@ -51,7 +51,9 @@ enum Destination {
         len: u32,
     },
     /// The peer will probably make room in a moment, and waiting for that saves a copy.
-    RingIsFull,
+    RingIsFull {
+        must_flush: bool,
+    },
     QueueIsFull,
 }
 
@@ -241,14 +243,16 @@ impl Connection {
         timeout: &mut Timeout,
         pressure: &mut BufferPressure,
     ) -> Result<bool> {
-        let mut grace = Timeout::brief();
         let mut may_lend = self.kind.lends_pages() && message.lends_pages();
         loop {
             match self.reserve(message, !timeout.is_spent(), may_lend, pressure)? {
                 None => return Ok(true),
                 Some(Destination::QueueIsFull) => return Ok(false),
-                Some(Destination::RingIsFull) => {
-                    self.wait_for_ring(socket, timeout, &mut grace);
+                Some(Destination::RingIsFull { must_flush }) => {
+                    if must_flush {
+                        self.flush();
+                    }
+                    self.wait_for_ring(socket, timeout);
                     continue;
                 }
                 Some(Destination::Ring { pages, pieces, len }) => {
@@ -267,29 +271,15 @@ impl Connection {
             if message.left() == 0 {
                 return Ok(true);
             }
-            grace = Timeout::brief();
         }
     }
 
-    /// Gives the peer `grace` to make room in its mapped ring. After that the queue is used.
+    /// Gives the peer a moment to make room in its mapped ring. After that the queue is used.
     #[inline]
-    fn wait_for_ring(
-        self: &Arc<Self>,
-        socket: &Socket,
-        timeout: &mut Timeout,
-        grace: &mut Timeout,
-    ) {
-        self.flush();
-        let has_room = || {
-            let state = &mut *self.state.lock();
-            let has_room = ring_has_room(&state.flow, &state.queue);
-            if let Some(ring) = state.transport.mapped_ring() {
-                ring.writer.waits = !has_room;
-            }
-            has_room
-        };
-        let wait = |grace: &mut Timeout| socket.sleep_unless(grace, has_room);
-        if timeout.share_with(grace, wait).is_err() {
+    fn wait_for_ring(self: &Arc<Self>, socket: &Socket, timeout: &mut Timeout) {
+        let goes_on = || !smcd::begin_wait(self, &mut self.state.lock());
+        let sleeper = &self.state.sleepers().writer;
+        if sleeper.sleep_unless(socket, timeout, goes_on).is_err() {
             if let Some(ring) = self.state.lock().transport.mapped_ring() {
                 ring.writer.has_given_up = true;
             }
@@ -430,7 +420,8 @@ impl Connection {
                 }));
             }
             if is_blocking && !ring.writer.has_given_up {
-                return Ok(Some(Destination::RingIsFull));
+                let must_flush = outbound.unannounced() != 0;
+                return Ok(Some(Destination::RingIsFull { must_flush }));
             }
         }
         let destination = self.reserve_in_queue(state, other, left, may_lend);
@@ -479,7 +470,7 @@ impl Connection {
 
     /// Accepts `len` bytes that were copied outside the lock, unless the stream has ended or
     /// begun to return meanwhile.
-    #[inline]
+    #[inline(always)]
     fn commit(
         self: &Arc<Self>,
         state: &mut State,

@@ -4,13 +4,28 @@
 //! kernel can be under one lock. Any other connection leaves the second state blank.
 
 use super::State;
-use crate::sys::{new_bh_lock, BhGuard, BhLock};
+use crate::sys::{net::Sleeper, new_bh_lock, BhGuard, BhLock};
 use core::ops::{Deref, DerefMut};
 use kernel::{prelude::*, sync::Arc};
 
+/// The tasks that sleep for one connection, apart from those on its socket's wait queue.
+#[derive(Default)]
+pub struct Sleepers {
+    pub reader: Sleeper,
+    /// A writer that waits for room in a mapped ring.
+    pub writer: Sleeper,
+}
+
+#[pin_data]
+struct Shared {
+    #[pin]
+    states: BhLock<[State; 2]>,
+    sleepers: [Sleepers; 2],
+}
+
 /// One connection's handle on the two states.
 pub struct SharedState {
-    states: Arc<BhLock<[State; 2]>>,
+    shared: Arc<Shared>,
     is_second: bool,
 }
 
@@ -18,9 +33,12 @@ impl SharedState {
     /// Both states start blank. They are made in place, since the stack has no room for copies.
     #[inline(never)]
     pub(super) fn new() -> Result<Self> {
-        let states = new_bh_lock!(pin_init::init_array_from_fn(|_| State::blank()));
+        let shared = pin_init!(Shared {
+            states <- new_bh_lock!(pin_init::init_array_from_fn(|_| State::blank())),
+            sleepers: Default::default(),
+        });
         Ok(Self {
-            states: Arc::pin_init(states, GFP_KERNEL_ACCOUNT)?,
+            shared: Arc::pin_init(shared, GFP_KERNEL_ACCOUNT)?,
             is_second: false,
         })
     }
@@ -28,15 +46,30 @@ impl SharedState {
     /// The handle for the connection that has the other state.
     pub fn other_half(&self) -> Self {
         Self {
-            states: self.states.clone(),
+            shared: self.shared.clone(),
             is_second: !self.is_second,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn sleepers(&self) -> &Sleepers {
+        match (&self.shared.sleepers, self.is_second) {
+            ([ours, _], false) | ([_, ours], true) => ours,
+        }
+    }
+
+    /// The sleeping reader of the connection that has the other state.
+    #[inline(always)]
+    pub(in crate::core) fn other_reader(&self) -> &Sleeper {
+        match (&self.shared.sleepers, self.is_second) {
+            ([_, other], false) | ([other, _], true) => &other.reader,
         }
     }
 
     #[inline(always)]
     pub(in crate::core) fn lock(&self) -> Guard<'_> {
         Guard {
-            states: self.states.lock(),
+            states: self.shared.states.lock(),
             is_second: self.is_second,
         }
     }

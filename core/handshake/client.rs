@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     clc::{self, AcceptConfirm, Proposal, Reason, Start},
+    core::{Connection, Registry},
     ib::{Status, Waiter},
     sys::{
         self,
@@ -131,7 +132,9 @@ impl Stage {
             return Err(reason.into());
         }
         let suggested = common.suggested_server.take();
-        if let Some(connection) = local::connect_without_clc(&common.registry, sock, suggested) {
+        if let Some(connection) =
+            local::connect_without_clc(&common.registry, sock, suggested.as_deref())
+        {
             return Ok(Step::ConnectedLocally(connection));
         }
         self.send_proposal(common, sock)?;
@@ -162,6 +165,19 @@ impl Stage {
         *self = Self::Confirmed;
         Ok(Step::Again)
     }
+}
+
+/// Connects a client to `child` without CLC, if nothing would keep [`Stage::step`] from doing so
+/// at once. Sleeps.
+pub fn connect_at_once(sock: &Sock, child: &Sock) -> Option<Arc<Connection>> {
+    let is_ready = sock.is(TcpState::Established)
+        && sock.syn_ack() == SynAck::Agreed
+        && !sock.owes_ack()
+        && !sock.has_tcp_data()
+        && sock.claim()
+        && reason_to_stay_on_tcp(sock, Role::Client).is_none();
+    let registry = Registry::get().filter(|_| is_ready)?;
+    local::connect_without_clc(&registry, sock, Some(child))
 }
 
 /// Returns whether the server's bytes may be consumed as a CLC message. Once the server may have

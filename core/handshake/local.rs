@@ -56,15 +56,11 @@ fn open(connection: Arc<Connection>, options: Options) -> Option<Arc<Connection>
 
 /// Returns the other end of a client's connection. Within a namespace it is in TCP's table. In
 /// another it can only be the `suggested` one, and as with CLC the host must have an EID.
-fn find_server(
-    registry: &Registry,
-    sock: &Sock,
-    suggested: Option<ARef<Sock>>,
-) -> Option<ARef<Sock>> {
+fn find_server(registry: &Registry, sock: &Sock, suggested: Option<&Sock>) -> Option<ARef<Sock>> {
     match suggested.filter(|it| it.namespace() != sock.namespace()) {
-        Some(child) if sock.is_peer_of(&child) => {
+        Some(child) if sock.is_peer_of(child) => {
             let eids = registry.eids();
-            (eids.system.is_some() || !eids.user.is_empty()).then_some(child)
+            (eids.system.is_some() || !eids.user.is_empty()).then(|| child.into())
         }
         _ => sock.local_peer(),
     }
@@ -75,7 +71,7 @@ fn find_server(
 pub fn connect_without_clc(
     registry: &Registry,
     sock: &Sock,
-    suggested: Option<ARef<Sock>>,
+    suggested: Option<&Sock>,
 ) -> Option<Arc<Connection>> {
     let device = registry.local.as_ref()?;
     let child = find_server(registry, sock, suggested)?;

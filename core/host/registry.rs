@@ -81,6 +81,12 @@ impl Registry {
         REGISTRY.get()
     }
 
+    /// Runs `look`, which must not sleep, on the registry without taking a reference.
+    #[inline]
+    pub fn peek<R>(look: impl FnOnce(&Self) -> R) -> Option<R> {
+        REGISTRY.peek(|it| Some(look(it)))
+    }
+
     fn new(with_local_device: bool) -> Result<Arc<Self>> {
         let system_eid = system_eid()?;
         let local = with_local_device

@@ -40,6 +40,7 @@ impl Histogram {
 /// How the buffers have limited one send or receive call. The fields about the peer's ring apply
 /// only to a send.
 #[derive(Default, PartialEq, Eq)]
+#[repr(align(4))] // One comparison then covers all the fields.
 pub struct BufferPressure {
     /// The call sent more than our buffer holds, or read less than had arrived.
     pub too_small: bool,

@@ -200,9 +200,10 @@ pub fn end_batch(state: &mut State) -> bool {
 
 /// Acts on the transport's deadline, if it has passed.
 pub fn expire(connection: &Connection, state: &mut State, effects: &mut Effects, now: Instant) {
-    match state.transport {
+    match &mut state.transport {
         Transport::Smcr(_) => smcr::check_failover(connection, state, effects, now),
-        Transport::Smcd(_) | Transport::Local(_) => {}
+        Transport::Smcd(smcd) => smcd.expire(effects, now),
+        Transport::Local(_) => {}
     }
 }
 

@@ -130,7 +130,7 @@ impl Local {
         let has_batch = Self::of(&mut other.transport).is_some_and(Self::end_batch);
         if let Some(peer) = self.peer.as_ref().filter(|_| has_batch) {
             peer.cancel_alarm();
-            peer.sock.wake(poll::IN);
+            peer.wake(poll::IN);
         }
     }
 
@@ -174,7 +174,7 @@ pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &m
         next = take_message(state);
     }
     if peer_effects.events == poll::IN && other.flow.is_plain() {
-        let may_wait = may_wait(&connection.sock, &other.flow.inbound) && peer.sock.is_awaited();
+        let may_wait = may_wait(&connection.sock, &other.flow.inbound) && peer.is_awaited();
         let batching = Local::of(&mut other.transport).filter(|it| it.is_attached());
         if batching.is_some_and(|it| {
             it.batching.join(may_wait) || delay_wake(&peer, &mut it.batching, may_wait)
@@ -324,12 +324,16 @@ fn move_cursors_and_wake(
     }
     let wakes_reader = core::mem::take(&mut other.reader_sleeps)
         || other.flow.inbound.reaches_low_water(peer.sock.low_water());
-    let Some(waiters) = peer.sock.waiters(rcu).filter(|_| wakes_reader) else {
+    let (sleeper, waiters) = (connection.state.other_reader(), peer.sock.waiters(rcu));
+    if !wakes_reader || !(sleeper.is_taken() || waiters.is_some()) {
         return;
-    };
+    }
     let may_wait = may_wait && theirs.stage != Stage::Detached;
     if !delay_wake(peer, &mut theirs.batching, may_wait) {
         drop(guard);
-        waiters.wake(poll::IN);
+        sleeper.wake(rcu);
+        if let Some(waiters) = waiters {
+            waiters.wake(poll::IN);
+        }
     }
 }

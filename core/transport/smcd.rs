@@ -8,11 +8,16 @@ use crate::{
     core::connection::{Connection, Effects, Guard, SendQueue, State},
     ism,
     sys::{
+        self,
         net::{poll, Sock},
-        Drain, Pages,
+        Drain, Pages, WorkItem,
     },
+    wire::Instant,
 };
 use kernel::{prelude::*, sync::Arc};
+
+/// How long a writer waits for room in a mapped ring. That lets a runnable reader have its turn.
+const WAIT_MS: u32 = 2 * sys::TICK_MS;
 
 pub struct Smcd {
     ring: Ring,
@@ -51,8 +56,8 @@ impl Attachment {
 /// What a blocking writer knows about a mapped ring that is full.
 #[derive(Default)]
 pub struct Writer {
-    /// The writer sleeps until the ring has room, which saves a copy through the send queue.
-    pub waits: bool,
+    /// Until when the writer sleeps for room in the ring, which saves a copy through the send queue.
+    waits_until: Option<Instant>,
     /// The peer has stopped reading, so waiting is of no use until it makes room.
     pub has_given_up: bool,
 }
@@ -121,8 +126,22 @@ pub(super) fn unlock(mut guard: Guard<'_>) {
     }
 }
 
+/// Notes that a blocking writer waits for room in the peer's mapped ring. Returns false if it needn't.
+#[inline]
+pub fn begin_wait(connection: &Arc<Connection>, state: &mut State) -> bool {
+    let is_full = !ring_has_room(&state.flow, &state.queue);
+    let ring = state.transport.mapped_ring();
+    let Some(ring) = ring.filter(|it| is_full && !it.writer.has_given_up) else {
+        return false;
+    };
+    // The connection's timer is usually set already, and one for each sleep would cost more.
+    let until = || sys::now().after(WAIT_MS);
+    connection.queue_at(*ring.writer.waits_until.get_or_insert_with(until));
+    true
+}
+
 /// Whether a writer that waits for the peer's ring should look again.
-pub fn ring_has_room(flow: &Flow, queue: &SendQueue) -> bool {
+fn ring_has_room(flow: &Flow, queue: &SendQueue) -> bool {
     (queue.is_empty() && flow.outbound.room() != 0) || flow.writing_is_over() || !flow.can_produce()
 }
 
@@ -181,8 +200,25 @@ impl Smcd {
 
     #[inline]
     pub(super) fn wake_writer(&mut self, flow: &Flow, queue: &SendQueue, effects: &mut Effects) {
-        if self.writer.waits && ring_has_room(flow, queue) {
-            self.writer.waits = false;
+        if self.writer.waits_until.is_some() && ring_has_room(flow, queue) {
+            self.writer.waits_until = None;
+            effects.events |= poll::OUT;
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.writer.waits_until
+    }
+
+    /// Sends a writer that has waited for too long to the send queue.
+    pub(super) fn expire(&mut self, effects: &mut Effects, now: Instant) {
+        if self
+            .writer
+            .waits_until
+            .take_if(|until| *until <= now)
+            .is_some()
+        {
+            self.writer.has_given_up = true;
             effects.events |= poll::OUT;
         }
     }
@@ -193,7 +229,7 @@ impl Smcd {
     }
 }
 
-/// The DMB's tasklet or a peer in this kernel calls this, when the peer has changed the header before the ring.
+/// The DMB's tasklet or a peer in this kernel calls this, when the CDC header has changed.
 impl Drain for Connection {
     fn drain(this: &Arc<Self>) -> bool {
         this.update(|state, effects| {

@@ -101,14 +101,6 @@ u32 rs_tcp_wmem_max(struct sock *sk) { return READ_ONCE(sock_net(sk)->ipv4.sysct
 u32 rs_tcp_rmem_max(struct sock *sk) { return READ_ONCE(sock_net(sk)->ipv4.sysctl_tcp_rmem[2]); }
 bool rs_tcp_moderates_rcvbuf(struct sock *sk) { return READ_ONCE(sock_net(sk)->ipv4.sysctl_tcp_moderate_rcvbuf); }
 u32 rs_sk_uid(struct sock *sk) { return __kuid_val(sk_uid(sk)); }
-bool rs_sock_has_file(struct sock *sk)
-{
-	struct socket_wq *wq;
-
-	guard(rcu)();
-	wq = rcu_dereference(sk->sk_wq);
-	return wq && READ_ONCE(container_of(wq, struct socket, wq)->file);
-}
 
 /* Pages. A folio of ours counts its handles in its private word, since others may hold references too. */
 static atomic_long_t *handles_of(struct folio *folio) { return (atomic_long_t *)&folio->private; }
@@ -116,8 +108,12 @@ void *rs_folio_alloc(unsigned int order, bool zero)
 {
 	/* GFP_NOIO rules out compaction, but still reclaims from a cgroup that is full of cached files. */
 	gfp_t flags = zero ? GFP_NOIO | __GFP_NORETRY | __GFP_ZERO : order ? GFP_NOWAIT | __GFP_NORETRY : GFP_KERNEL;
-	struct folio *folio = folio_alloc(flags | __GFP_ACCOUNT | __GFP_NOWARN, order);
+	struct folio *folio;
 
+	/* The caller can do with a smaller buffer, so a costly one is no reason to wake kswapd. */
+	if (!zero && order > PAGE_ALLOC_COSTLY_ORDER)
+		flags &= ~__GFP_KSWAPD_RECLAIM;
+	folio = folio_alloc(flags | __GFP_ACCOUNT | __GFP_NOWARN, order);
 	if (!folio)
 		return NULL;
 	atomic_long_set(handles_of(folio), 1);

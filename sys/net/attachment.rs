@@ -28,7 +28,7 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// It is the first field of a leaked `Typed<P>`, for the registered `P`. Until `detach`, the inode
+/// It is the first field of an [`Anchor`], for the registered protocol. Until `detach`, the inode
 /// of the socket whose wait queue `sock` uses points to it. While `watched` isn't null, `watch` is
 /// on that socket's wait queue.
 #[repr(C)]
@@ -44,23 +44,53 @@ pub(super) struct Attachment {
     /// The operations of a layer such as TLS that lies between ours and TCP's, or null.
     pub(super) lower: Atomic<*mut raw::proto_ops>,
     pub(super) syn_ack_reader: SynAckReader,
-    /// `Typed::<P>::free`, for the code that doesn't know `P`.
+    /// `Anchor::<P>::free`, for the code that doesn't know `P`.
     free: unsafe fn(*mut Attachment),
 }
 
+/// The field of a protocol's state by which a socket refers to that state. It serves only once.
+///
+/// # Invariants
+///
+/// `state` is set from `Attachment::attach` until `free`, and then keeps the anchor alive.
 #[repr(C)]
-struct Typed<P> {
+pub struct Anchor<P> {
     attachment: Attachment,
-    state: Arc<P>,
+    is_used: Atomic<bool>,
+    state: Opaque<Arc<P>>,
 }
 
-impl<P> Typed<P> {
+// SAFETY: Nothing in it belongs to a thread, and the state may be sent.
+unsafe impl<P: Protocol> Send for Anchor<P> {}
+// SAFETY: It has no public method that takes a reference. This module's follow the invariants.
+unsafe impl<P: Protocol> Sync for Anchor<P> {}
+
+impl<P: Protocol> Anchor<P> {
+    /// Makes the anchor of a state for `sock`.
+    #[inline]
+    pub fn new(sock: &Sock) -> Self {
+        Self {
+            attachment: Attachment {
+                watch: Opaque::zeroed(),
+                watched: Atomic::new(ptr::null_mut()),
+                accepted: Atomic::new(false),
+                is_setting_option: Atomic::new(false),
+                sock: sock.into(),
+                lower: Atomic::new(ptr::null_mut()),
+                syn_ack_reader: SynAckReader::new(),
+                free: Self::free,
+            },
+            is_used: Atomic::new(false),
+            state: Opaque::uninit(),
+        }
+    }
+
     /// # Safety
     ///
-    /// `attachment` starts a leaked `KBox<Typed<P>>`, which nothing uses any more.
+    /// `attachment` starts an `Anchor<P>` whose state is set, and which nothing uses any more.
     unsafe fn free(attachment: *mut Attachment) {
-        // SAFETY: The attachment is the first field, so this is the pointer that the box leaked.
-        drop(unsafe { KBox::from_raw(attachment.cast::<Self>()) });
+        // SAFETY: The reference is read once, and only dropping it can free the anchor.
+        drop(unsafe { (*attachment.cast::<Self>()).state.get().read() });
     }
 }
 
@@ -118,8 +148,8 @@ impl Attachment {
     /// protocol.
     #[inline]
     pub(super) unsafe fn typed<'a, P>(this: *mut Self) -> Option<&'a Arc<P>> {
-        // SAFETY: By the invariant an attachment starts a `Typed<P>`.
-        unsafe { this.cast::<Typed<P>>().as_ref() }.map(|typed| &typed.state)
+        // SAFETY: By the invariant an attachment starts an `Anchor<P>`, whose state is set.
+        unsafe { this.cast::<Anchor<P>>().as_ref().map(|it| &*it.state.get()) }
     }
 
     /// Returns the protocol's state for a sock.
@@ -144,23 +174,17 @@ impl Attachment {
         state: Arc<P>,
         accepted: bool,
     ) -> Result {
-        let attachment = Self {
-            watch: Opaque::zeroed(),
-            watched: Atomic::new(ptr::null_mut()),
-            accepted: Atomic::new(accepted),
-            is_setting_option: Atomic::new(false),
-            sock: sock.into(),
-            lower: Atomic::new(ptr::null_mut()),
-            syn_ack_reader: SynAckReader::new(),
-            free: Typed::<P>::free,
-        };
-        let typed = Typed {
-            attachment,
-            state: state.clone(),
-        };
-        let new = KBox::into_raw(KBox::new(typed, GFP_KERNEL_ACCOUNT)?).cast::<Self>();
-        // SAFETY: The entry is unshared, and starts the `Typed<P>` that `woken::<P>` expects.
-        unsafe { raw::rs_init_waitqueue_func_entry((*new).watch.get(), Some(watch::woken::<P>)) };
+        let anchor = state.anchor();
+        if !ptr::eq(&*anchor.attachment.sock, sock) || anchor.is_used.xchg(true, Relaxed) {
+            return Err(EINVAL);
+        }
+        // SAFETY: The exchange has given the anchor to this call alone.
+        unsafe { anchor.state.get().write(state.clone()) };
+        anchor.attachment.accepted.store(accepted, Relaxed);
+        let watch = anchor.attachment.watch.get();
+        // SAFETY: The entry is unshared, and starts the `Anchor<P>` that `woken::<P>` expects.
+        unsafe { raw::rs_init_waitqueue_func_entry(watch, Some(watch::woken::<P>)) };
+        let new = ptr::from_ref(anchor).cast_mut().cast::<Self>();
         // SAFETY: The socket outlives this call.
         let slot = unsafe { slot(socket) };
         // The lock keeps a call that began earlier from attaching to a socket that was given back.
@@ -172,8 +196,8 @@ impl Attachment {
             is_ours && slot.cmpxchg(ptr::null_mut(), new, Full).is_ok()
         });
         if !is_taken {
-            // SAFETY: The socket hasn't taken the box, so nobody else has seen it.
-            unsafe { Typed::<P>::free(new) };
+            // SAFETY: The socket hasn't taken the anchor, so nobody else uses it.
+            unsafe { Anchor::<P>::free(new) };
             return Ok(());
         }
         P::attached(&state, accepted);
@@ -233,7 +257,7 @@ impl Attachment {
     pub(super) unsafe fn free(this: *mut Self) {
         // SAFETY: The attachment is still valid.
         let free = unsafe { (*this).free };
-        // SAFETY: By the invariant the attachment starts the `Typed<P>` that `free` is for.
+        // SAFETY: By the invariant the attachment starts the anchor that `free` is for.
         unsafe { free(this) };
     }
 

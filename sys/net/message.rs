@@ -50,6 +50,20 @@ impl Buffers<'_> {
         }
     }
 
+    /// Copies bytes that have no common address to the buffers, and returns how many it could.
+    #[inline(never)]
+    fn copy_from_parts(&self, pages: &Pages, offset: u32, len: u32) -> usize {
+        let mut done = 0usize;
+        let _ = pages.for_each_part(offset, len, |part| {
+            let len = part.len as usize;
+            // SAFETY: The part is readable, and the iterator is the message's.
+            let copied = unsafe { raw::_copy_to_iter(part.start.cast(), len, self.iter) };
+            done = done.wrapping_add(copied);
+            (copied == len).then_some(()).ok_or(EFAULT)
+        });
+        done
+    }
+
     /// Ends a copy of the `(offset, len)` pieces that has moved `done` bytes. Unless that is all of
     /// them, it leaves the buffers as if it had copied none.
     #[inline(always)]
@@ -283,25 +297,13 @@ impl<'a> Incoming<'a> {
     /// Appends the pieces to the buffers, or copies nothing. May sleep on a page fault.
     #[inline(always)]
     fn copy_from(&mut self, pages: &Pages, pieces: [(u32, u32); 2]) -> Result {
-        let iter = self.0.iter;
         let done = copy_pieces(
             pieces,
             #[inline(always)]
-            |offset, len| {
-                let mut done = 0usize;
-                let _ = pages.for_each_part(
-                    offset,
-                    len,
-                    #[inline(always)]
-                    |part| {
-                        let len = part.len as usize;
-                        // SAFETY: The part is readable, and the iterator is the message's.
-                        let copied = unsafe { raw::_copy_to_iter(part.start.cast(), len, iter) };
-                        done = done.wrapping_add(copied);
-                        (copied == len).then_some(()).ok_or(EFAULT)
-                    },
-                );
-                done
+            |offset, len| match pages.at(offset, len) {
+                // SAFETY: `at` has checked the range, and the iterator is the message's.
+                Ok(from) => unsafe { raw::_copy_to_iter(from.cast(), len as usize, self.0.iter) },
+                Err(_) => self.0.copy_from_parts(pages, offset, len),
             },
         );
         self.0.finish_copy(pieces, done)

@@ -2,7 +2,9 @@
 
 //! The interface between the socket layer's calls and the protocol that answers them.
 
-use super::{Accept, Closing, Connect, GetOption, Incoming, Outgoing, SetOption, Sock, Socket};
+use super::{
+    Accept, Anchor, Closing, Connect, GetOption, Incoming, Outgoing, SetOption, Sock, Socket,
+};
 use core::{marker::PhantomData, net::Ipv6Addr};
 use kernel::{prelude::*, sync::Arc};
 
@@ -55,6 +57,7 @@ impl<P> Copy for Registered<P> {}
 pub trait Protocol: Send + Sync + Sized + 'static {
     /// Creates the state when it is first needed. If this fails, the socket is plain TCP.
     fn new(registered: Registered<Self>, sock: &Sock) -> Result<Arc<Self>>;
+    fn anchor(&self) -> &Anchor<Self>;
     /// Called once the state is attached. `accepted` says whether a program has the socket.
     fn attached(this: &Arc<Self>, accepted: bool);
     /// Called when the last descriptor is gone. No other method is called after this has begun.

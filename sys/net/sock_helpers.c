@@ -72,10 +72,12 @@ bool rs_sock_has_ipsec(struct sock *sk)
 {
 	bool has = false;
 #ifdef CONFIG_XFRM
-	struct dst_entry *dst = sk_dst_get(sk);
+	struct dst_entry *dst;
 
+	rcu_read_lock();
+	dst = rcu_dereference(sk->sk_dst_cache);
 	has = rcu_access_pointer(sk->sk_policy[0]) || rcu_access_pointer(sk->sk_policy[1]) || (dst && dst->xfrm);
-	dst_release(dst);
+	rcu_read_unlock();
 #endif
 #if IS_ENABLED(CONFIG_INET_PSP)
 	has |= !!rcu_access_pointer(sk->psp_assoc);

@@ -164,8 +164,8 @@ impl Socket {
     /// Returns whether the socket has a file. The kernel's own sockets have none, and their users
     /// rely on TCP's callbacks.
     pub fn has_file(&self) -> bool {
-        // SAFETY: This reads one field of a valid socket.
-        unsafe { !(*self.as_raw()).file.is_null() }
+        // SAFETY: The socket is valid.
+        unsafe { fields::has_file(self.as_raw()) }
     }
 
     fn state(&self) -> raw::socket_state {

@@ -25,7 +25,7 @@ pub struct Timeout(c_long);
 
 impl Timeout {
     /// Returns a timeout that is just long enough for another runnable task to run.
-    pub const fn brief() -> Self {
+    const fn brief() -> Self {
         Self(2)
     }
 
@@ -40,14 +40,6 @@ impl Timeout {
         self.check()?;
         self.spend(Self::brief().0);
         Ok(Self::brief())
-    }
-
-    /// Runs `wait` with `part`, and deducts the time that it uses from this timeout too.
-    pub fn share_with<R>(&mut self, part: &mut Self, wait: impl FnOnce(&mut Self) -> R) -> R {
-        let before = part.0;
-        let result = wait(part);
-        self.spend(before.saturating_sub(part.0));
-        result
     }
 
     fn spend(&mut self, jiffies: c_long) {
@@ -78,7 +70,8 @@ impl Timeout {
     }
 
     /// Returns the error of a socket call that has timed out or has been interrupted.
-    fn check(&self) -> Result {
+    #[inline]
+    pub(super) fn check(&self) -> Result {
         // SAFETY: The helper only reads the current task.
         match (self.0, unsafe { raw::rs_signal_pending() }) {
             (0, _) => Err(EAGAIN),
@@ -86,6 +79,13 @@ impl Timeout {
             (_, true) => Err(EINTR),
             (_, false) => Ok(()),
         }
+    }
+
+    /// Sleeps as the current task's state says, and deducts the time.
+    #[inline]
+    pub(super) fn schedule(&mut self) {
+        // SAFETY: A call on a socket runs in process context.
+        self.0 = unsafe { raw::schedule_timeout(self.0) };
     }
 }
 
@@ -125,7 +125,7 @@ impl Sock {
     /// Returns `SO_SNDTIMEO`, or no time at all for a nonblocking call.
     #[inline]
     pub fn send_timeout(&self, nonblocking: bool) -> Timeout {
-        // SAFETY: The helper only reads a field.
+        // SAFETY: The sock has the field.
         let timeout = unsafe { fields::send_timeout(self.as_raw()) };
         Timeout(if nonblocking { 0 } else { timeout })
     }
@@ -133,7 +133,7 @@ impl Sock {
     /// Returns `SO_RCVTIMEO`, or no time at all for a nonblocking call.
     #[inline]
     pub fn receive_timeout(&self, nonblocking: bool) -> Timeout {
-        // SAFETY: The helper only reads a field.
+        // SAFETY: The sock has the field.
         let timeout = unsafe { fields::receive_timeout(self.as_raw()) };
         Timeout(if nonblocking { 0 } else { timeout })
     }
@@ -156,6 +156,16 @@ impl Sock {
         Some(Waiters(queue.as_ptr(), PhantomData))
     }
 
+    /// Whether the sock has a file. A listener's child has none, and no cgroup, until it is
+    /// accepted.
+    #[inline]
+    pub fn has_file(&self) -> bool {
+        let rcu = rcu::read_lock();
+        // SAFETY: RCU keeps the queue's socket valid.
+        self.wait_queue(&rcu)
+            .is_some_and(|it| unsafe { fields::has_file(fields::socket_of(it.0)) })
+    }
+
     /// Returns a watched socket's wait queue, if anyone waits on it or wants its SIGIO. Their
     /// condition must have changed under a lock that they take to check it.
     #[inline(always)]
@@ -174,6 +184,12 @@ impl Sock {
     /// Returns whether anyone waits on a watched socket, or wants its SIGIO.
     pub fn is_awaited(&self) -> bool {
         self.waiters(&rcu::read_lock()).is_some()
+    }
+
+    /// Does what `is_awaited` does, for waiters that check their condition without a lock.
+    pub fn may_be_awaited(&self) -> bool {
+        sys::compat::full_barrier();
+        self.is_awaited()
     }
 
     /// Wakes those who wait for `events`, under the condition that [`Self::waiters`] states.
@@ -255,8 +271,7 @@ impl Socket {
             unsafe { raw::prepare_to_wait(queue, entry, state) };
         }
         if !ready() {
-            // SAFETY: A call on a socket runs in process context.
-            timeout.0 = unsafe { raw::schedule_timeout(timeout.0) };
+            timeout.schedule();
         }
         // SAFETY: The entry was prepared on this queue.
         unsafe { raw::finish_wait(queue, entry) };

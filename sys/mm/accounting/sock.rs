@@ -29,14 +29,6 @@ impl Sock {
         unsafe { raw::rs_sock_cgroup_is_limited(self.as_raw()) }
     }
 
-    /// Whether the sock has a file. A listener's child has none, and no cgroup, until it is
-    /// accepted.
-    #[inline]
-    pub fn has_file(&self) -> bool {
-        // SAFETY: The helper reaches the socket under RCU.
-        unsafe { raw::rs_sock_has_file(self.as_raw()) }
-    }
-
     /// Returns the ID of the user who owns the sock.
     pub fn owner(&self) -> u32 {
         // SAFETY: The sock is valid while it is borrowed, and the helper only reads a field.

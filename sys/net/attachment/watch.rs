@@ -6,7 +6,7 @@
 //! attachment has a *watch*: an entry at the head of the socket's wait queue. It sees each of TCP's
 //! wake-ups first, and can keep it from the program.
 
-use super::{Attachment, Typed};
+use super::Attachment;
 use crate::sys::{
     self,
     net::{
@@ -105,12 +105,12 @@ impl Socket {
 
 impl Sock {
     fn proto(&self) -> *mut raw::proto {
-        // SAFETY: The helper reads one field, and needs no lock.
+        // SAFETY: The field can be read, and needs no lock.
         unsafe { fields::proto(self.as_raw()) }
     }
 
     fn user_data(&self) -> usize {
-        // SAFETY: The helper reads one field, and needs no lock.
+        // SAFETY: The field can be read, and needs no lock.
         unsafe { fields::user_data(self.as_raw()) }
     }
 
@@ -141,6 +141,9 @@ impl Sock {
         let (sk, ipv6) = (self.as_raw(), self.is_ipv6());
         let claim = |attachment: &Attachment| {
             self.with_callbacks_write_locked(|| {
+                if self.user_data() == claim_tag() {
+                    return true;
+                }
                 let is_free = self.user_data() == 0
                     && self.proto() == tcp_proto(ipv6)
                     && attachment.is_watching();
@@ -188,7 +191,7 @@ impl Sock {
 ///
 /// # Safety
 ///
-/// `entry` is the watch of a `Typed<P>`, and its queue is locked.
+/// `entry` is the watch of an `Anchor<P>`, and its queue is locked.
 pub(super) unsafe extern "C" fn woken<P: Protocol>(
     entry: *mut raw::wait_queue_entry,
     mode: c_uint,
@@ -196,15 +199,20 @@ pub(super) unsafe extern "C" fn woken<P: Protocol>(
     _: *mut c_void,
 ) -> c_int {
     // SAFETY: The watch is the first field, and `detach` takes the queue's lock before it frees.
-    let typed = unsafe { &*entry.cast::<Typed<P>>() };
+    let (attachment, state) = unsafe {
+        (
+            &*entry.cast::<Attachment>(),
+            Attachment::typed(entry.cast()),
+        )
+    };
     let by = if mode == raw::TASK_INTERRUPTIBLE {
         Waker::Tcp
     } else {
         Waker::Stream
     };
-    let is_unreported = by == Waker::Stream && typed.attachment.accepted.load(Relaxed);
+    let is_unreported = by == Waker::Stream && attachment.accepted.load(Relaxed);
     // A negative result ends the walk of the queue.
-    if is_unreported || P::woken(&typed.state, by) {
+    if is_unreported || state.is_none_or(|state| P::woken(state, by)) {
         0
     } else {
         -1

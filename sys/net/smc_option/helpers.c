@@ -22,17 +22,22 @@ bool rs_skb_is_bare_syn(struct sk_buff *skb)
 {
 	int offset = tcp_offset(skb);
 
-	return offset > 0 && offset == skb_transport_offset(skb) && skb->ip_summed == CHECKSUM_PARTIAL &&
-	       !skb_is_nonlinear(skb) && !skb_shared(skb) && skb->len >= offset + sizeof(struct tcphdr) &&
+	return offset > 0 && offset == skb_transport_offset(skb) && !skb_network_offset(skb) &&
+	       skb->ip_summed == CHECKSUM_PARTIAL && !skb_is_nonlinear(skb) && !skb_shared(skb) && skb->len >= offset + sizeof(struct tcphdr) &&
 	       skb->len == offset + tcp_hdrlen(skb) && tcp_hdr(skb)->syn;
 }
-/* Makes room at the tail. A SYN shares its buffer with the copy that TCP keeps for retransmission. */
-bool rs_skb_own_tail(struct sk_buff *skb, u32 len) { return (!skb_cloned(skb) && skb_tailroom(skb) >= len) || !pskb_expand_head(skb, 0, len, GFP_ATOMIC); }
+/* A SYN shares its tail with the copy that TCP keeps for retransmission, so the headers grow towards the head. */
+bool rs_skb_cow_head(struct sk_buff *skb, u32 len) { return !skb_cow_head(skb, len); }
 void rs_skb_add_tcp_option(struct sk_buff *skb, const u8 *option, u32 len)
 {
-	u32 before = tcp_hdrlen(skb);
+	u32 before = tcp_hdrlen(skb), headers = skb->len;
+	u8 *start = skb_push(skb, len);
 
-	skb_put_data(skb, option, len);
+	memmove(start, start + len, headers);
+	memcpy(start + headers, option, len);
+	skb->network_header -= len;
+	skb->transport_header -= len;
+	skb->csum_start -= len;
 	tcp_hdr(skb)->doff += len / 4;
 	/* So far the checksum covers only the pseudo-header, which has the length. */
 	inet_proto_csum_replace2(&tcp_hdr(skb)->check, skb, htons(before), htons(before + len), true);

@@ -33,8 +33,11 @@ pub(super) unsafe fn presence(skb: *const raw::sk_buff) -> Presence {
 ///
 /// # Invariants
 ///
-/// The packet is ours to change, and ends with a TCP header that has room for the option.
-pub(super) struct Segment(*mut raw::sk_buff);
+/// The packet is ours to change, and ends with a TCP header that has `room` for more options.
+pub(super) struct Segment {
+    skb: *mut raw::sk_buff,
+    room: usize,
+}
 
 impl Segment {
     /// Returns `None` unless the packet is such a segment. Some packets pass the hook twice, as in
@@ -48,9 +51,13 @@ impl Segment {
         if !unsafe { raw::rs_skb_is_bare_syn(skb) } {
             return None;
         }
+        let room_in = |options: &[u8]| {
+            (tcp_option::find(options) == Presence::Fits)
+                .then_some(MAX_OPTIONS.saturating_sub(options.len()))
+        };
         // SAFETY: That check has found the whole TCP header in the linear part.
-        let fits = unsafe { presence(skb) } == Presence::Fits;
-        fits.then_some(Self(skb))
+        let room = unsafe { with_options(skb, room_in) }?;
+        Some(Self { skb, room })
     }
 
     /// Appends the option that `choose` returns for the header's free room, if `is_wanted` agrees.
@@ -61,18 +68,17 @@ impl Segment {
         choose: fn(usize) -> &'static [u8],
         is_wanted: impl FnOnce(bool) -> bool,
     ) -> bool {
-        // SAFETY: The packet ends with a TCP header.
-        let room = unsafe { with_options(self.0, |it| MAX_OPTIONS.saturating_sub(it.len())) };
+        let Self { skb, room } = self;
         let option = choose(room);
         let len = option.len().min(room) as u32 & !3;
         // SAFETY: The packet is ours to change.
-        let has_memory = unsafe { raw::rs_skb_own_tail(self.0, len) };
+        let has_memory = unsafe { raw::rs_skb_cow_head(skb, len) };
         if !is_wanted(has_memory) {
             return true;
         }
         if has_memory {
-            // SAFETY: The header and the buffer both have the room, and no clone shares them.
-            unsafe { raw::rs_skb_add_tcp_option(self.0, option.as_ptr(), len) };
+            // SAFETY: The header and the buffer both have the room, and no clone uses that.
+            unsafe { raw::rs_skb_add_tcp_option(skb, option.as_ptr(), len) };
         }
         has_memory
     }
