@@ -115,7 +115,7 @@ impl Flow {
         inline: impl Fn() -> bool,
     ) -> Result<Changes, BadCursor> {
         let mut changes = Changes::default();
-        self.needs_slow_path |= message.has(!flag::WRITE_BLOCKED);
+        self.needs_slow_path = !self.stays_plain_with(message);
         if self.needs_slow_path && self.ignores_cursors_of(message) {
             return Ok(changes);
         }
@@ -239,6 +239,12 @@ impl Flow {
     #[inline]
     pub fn is_plain(&self) -> bool {
         !self.needs_slow_path
+    }
+
+    /// Whether the flow is plain, and `message` would only move its cursors.
+    #[inline(always)]
+    pub fn stays_plain_with(&self, message: &Message) -> bool {
+        self.is_plain() && !message.has(!flag::WRITE_BLOCKED)
     }
 
     /// Whether the peer's ring may still be written.

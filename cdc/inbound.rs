@@ -344,7 +344,7 @@ impl Inbound {
 
     /// Makes an update due once half the ring has been freed, or a quarter if the peer is blocked.
     /// RFC 7609 discusses when to send one in section 4.5.1.
-    #[inline]
+    #[inline(always)]
     fn check_window_update(&mut self) {
         let freed = self.released.since(self.announced);
         if freed >= self.size / 4 {

@@ -236,7 +236,7 @@ impl Outbound {
     }
 
     /// Applies a message for which [`Outbound::check`] has returned `consumed`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&mut self, message: &Message, consumed: u32) {
         self.peer_consumed = self.peer_consumed.advanced(consumed, self.wrap_size);
         self.peer_saw_urgent = message.has(flag::URGENT_SEEN);

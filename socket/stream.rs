@@ -120,32 +120,52 @@ impl SmcSocket {
         socket: &Socket,
         message: &mut Incoming<'_>,
     ) -> Option<Result<usize>> {
-        let seen = self.peek_stream(|connection, _| {
+        let mut empty = None;
+        let taken = self.peek_stream(|connection, _| {
             // Reporting the unread bytes may fault, which the fast path must not do.
             if message.asks_for_unread(&self.sock) {
                 return None;
             }
             let mut pressure = BufferPressure::default();
-            let seen = connection.try_receive(message, &mut pressure);
-            if let TryRecv::Took(len) = seen {
-                self.count_received(connection, len as usize, &pressure);
+            match connection.try_receive(message, &mut pressure) {
+                TryRecv::Took(len) => {
+                    self.count_received(connection, len as usize, &pressure);
+                    return Some(len as usize);
+                }
+                TryRecv::Empty => empty = Some(connection.clone()),
+                TryRecv::Undecided => {}
             }
-            Some(seen)
+            None
         });
-        match seen {
-            Some(TryRecv::Took(len)) => Some(Ok(len as usize)),
-            seen => self.receive_slow(socket, message, seen),
+        match (taken, empty) {
+            (Some(len), _) => Some(Ok(len)),
+            (None, Some(connection)) => self.receive_later(socket, message, connection),
+            (None, None) => self.receive_slow(socket, message),
         }
     }
 
-    /// `seen` is what the fast path found, if it ran.
+    /// Goes on with a call for which the fast path has found nothing to read.
     #[inline(never)]
-    fn receive_slow(
+    fn receive_later(
         &self,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        seen: Option<TryRecv>,
+        connection: Arc<Connection>,
     ) -> Option<Result<usize>> {
+        let mut timeout = self.sock.receive_timeout(message.nonblocking());
+        let mut pressure = BufferPressure::default();
+        let result =
+            match connection.wait_and_try_receive(socket, message, &mut timeout, &mut pressure) {
+                Ok(Some(len)) => Ok(len as usize),
+                Ok(None) => return self.receive_from(&connection, socket, message, timeout),
+                Err(error) => Err(error),
+            };
+        self.count_received(&connection, result.unwrap_or(0), &pressure);
+        Some(result)
+    }
+
+    #[inline(never)]
+    fn receive_slow(&self, socket: &Socket, message: &mut Incoming<'_>) -> Option<Result<usize>> {
         if message.error_queue() {
             return None;
         }
@@ -160,21 +180,32 @@ impl SmcSocket {
                 return Some(Err(error));
             }
         }
-        let connection = self.stream()?;
+        self.receive_from(&self.stream()?, socket, message, timeout)
+    }
+
+    /// The general path, for any call.
+    #[inline(never)]
+    fn receive_from(
+        &self,
+        connection: &Arc<Connection>,
+        socket: &Socket,
+        message: &mut Incoming<'_>,
+        timeout: Timeout,
+    ) -> Option<Result<usize>> {
         let mut pressure = BufferPressure::default();
-        let result = connection.receive(socket, message, seen, timeout, &mut pressure);
+        let result = connection.receive(socket, message, timeout, &mut pressure);
         if result == Err(MOVED) {
-            self.count_moved_receive(&connection, message.done_before_tcp());
+            self.count_moved_receive(connection, message.done_before_tcp());
             return None;
         }
         if message.urgent() && result.is_ok() {
-            self.count_urgent_call(&connection);
+            self.count_urgent_call(connection);
         } else if message.is_splice() {
-            self.count_splice(&connection);
+            self.count_splice(connection);
         }
         // Peeked bytes are counted later, by the call that consumes them.
         let taken = result.ok().filter(|_| !message.peek());
-        self.count_received(&connection, taken.unwrap_or(0), &pressure);
+        self.count_received(connection, taken.unwrap_or(0), &pressure);
         Some(result)
     }
 

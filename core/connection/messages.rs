@@ -84,6 +84,21 @@ impl Connection {
         effects: &mut Effects,
         message: &Message,
     ) {
+        // The first copy loses most of its branches to this condition.
+        if state.flow.stays_plain_with(message) {
+            self.apply_inline(state, effects, message);
+        } else {
+            self.apply_apart(state, effects, message);
+        }
+    }
+
+    #[inline(never)]
+    fn apply_apart(&self, state: &mut State, effects: &mut Effects, message: &Message) {
+        self.apply_inline(state, effects, message);
+    }
+
+    #[inline(always)]
+    fn apply_inline(&self, state: &mut State, effects: &mut Effects, message: &Message) {
         let inline = || self.sock.urgent_is_inline();
         let before = state.flow.inbound.received();
         let Ok(changes) = state.flow.receive(message, inline) else {

@@ -135,65 +135,88 @@ impl Connection {
         TryRecv::Took(span.len)
     }
 
-    /// Receives for any call, and waits for as long as `timeout` allows. `seen` is the outcome of a
-    /// [`try_receive`](Self::try_receive) that the caller has just made. Sleeps.
+    /// Waits for as long as `timeout` allows, and then does what [`try_receive`](Self::try_receive)
+    /// does. That has just found nothing. Returns `None` if the call needs [`receive`](Self::receive).
+    #[inline(always)]
+    pub fn wait_and_try_receive(
+        self: &Arc<Self>,
+        socket: &Socket,
+        message: &mut Incoming<'_>,
+        timeout: &mut Timeout,
+        pressure: &mut BufferPressure,
+    ) -> Result<Option<u32>> {
+        loop {
+            self.wait_for_bytes(socket, timeout, 0)?;
+            match self.try_receive(message, pressure) {
+                TryRecv::Took(len) => return Ok(Some(len)),
+                TryRecv::Empty => {}
+                TryRecv::Undecided => return Ok(None),
+            }
+        }
+    }
+
+    /// Receives for any call, and waits for as long as `timeout` allows. Sleeps.
     #[inline]
     pub fn receive(
         self: &Arc<Self>,
         socket: &Socket,
         message: &mut Incoming<'_>,
-        mut seen: Option<TryRecv>,
-        mut timeout: Timeout,
+        timeout: Timeout,
         pressure: &mut BufferPressure,
     ) -> Result<usize> {
-        loop {
-            match seen
-                .take()
-                .unwrap_or_else(|| self.try_receive(message, pressure))
-            {
-                TryRecv::Took(len) => {
-                    self.report_unread(message);
-                    return Ok(len as usize);
-                }
-                TryRecv::Empty => self.wait_for_bytes(socket, &mut timeout, 0)?,
-                TryRecv::Undecided if message.urgent() => return self.receive_urgent(message),
-                TryRecv::Undecided => return self.receive_any(socket, message, timeout, pressure),
+        if message.urgent() {
+            return self.receive_urgent(message);
+        }
+        // The fast path has passed over such a call, since the report may fault.
+        if message.asks_for_unread(&self.sock) {
+            if let TryRecv::Took(len) = self.try_receive(message, pressure) {
+                self.report_unread(message);
+                return Ok(len as usize);
             }
         }
+        self.receive_any(socket, message, timeout, pressure)
     }
 
     /// Returns when there may be more than `ahead` bytes to read, or when reading may be over.
-    #[inline]
+    #[inline(always)]
     fn wait_for_bytes(&self, socket: &Socket, timeout: &mut Timeout, ahead: u32) -> Result {
-        let has_more = |state: &State| {
-            state.flow.inbound.unread() > ahead
-                || state.flow.reading_is_over()
-                || (state.flow.is_returning() && self.has_returned())
-        };
-        if let microseconds @ 1.. = self.sock.busy_poll_microseconds() {
-            let poller = self.state.lock().transport.poller();
-            let poll = || {
-                poller.poll();
-                has_more(&self.state.lock())
-            };
-            if timeout.spin(microseconds, poll) {
-                return Ok(());
-            }
+        if self.sock.busy_poll_microseconds() != 0 && self.poll_for_bytes(timeout, ahead) {
+            return Ok(());
         }
-        self.state
-            .sleepers()
-            .reader
-            .sleep_unless(socket, timeout, || {
+        let sleeper = &self.state.sleepers().reader;
+        sleeper.sleep_unless(
+            socket,
+            timeout,
+            #[inline(always)]
+            || {
                 let mut guard = self.state.lock();
                 let (state, other) = guard.both();
                 state.reader_sleeps = true;
                 hooks::before_sleep(state, other);
-                has_more(state)
-            })
+                self.has_more(state, ahead)
+            },
+        )
+    }
+
+    /// Spins for as long as `SO_BUSY_POLL` asks, and returns whether the wait is over.
+    #[inline(never)]
+    fn poll_for_bytes(&self, timeout: &Timeout, ahead: u32) -> bool {
+        let poller = self.state.lock().transport.poller();
+        timeout.spin(self.sock.busy_poll_microseconds(), || {
+            poller.poll();
+            self.has_more(&self.state.lock(), ahead)
+        })
+    }
+
+    #[inline(always)]
+    fn has_more(&self, state: &State, ahead: u32) -> bool {
+        state.flow.inbound.unread() > ahead
+            || state.flow.reading_is_over()
+            || (state.flow.is_returning() && self.has_returned())
     }
 
     /// The general path, which copies outside the spinlock.
-    #[inline(never)]
+    #[inline]
     fn receive_any(
         self: &Arc<Self>,
         socket: &Socket,

@@ -277,9 +277,14 @@ impl Connection {
     /// Gives the peer a moment to make room in its mapped ring. After that the queue is used.
     #[inline]
     fn wait_for_ring(self: &Arc<Self>, socket: &Socket, timeout: &mut Timeout) {
-        let goes_on = || !smcd::begin_wait(self, &mut self.state.lock());
         let sleeper = &self.state.sleepers().writer;
-        if sleeper.sleep_unless(socket, timeout, goes_on).is_err() {
+        let waited = sleeper.sleep_unless(
+            socket,
+            timeout,
+            #[inline(always)]
+            || !smcd::begin_wait(self, &mut self.state.lock()),
+        );
+        if waited.is_err() {
             if let Some(ring) = self.state.lock().transport.mapped_ring() {
                 ring.writer.has_given_up = true;
             }

@@ -23,6 +23,8 @@ pub struct Smcd {
     ring: Ring,
     attachment: Option<Attachment>,
     writer: Writer,
+    /// When a writer that waits gives up. It is kept apart so that the connection's state stays small.
+    wait_ends: Instant,
     signal: Signal,
 }
 
@@ -56,8 +58,8 @@ impl Attachment {
 /// What a blocking writer knows about a mapped ring that is full.
 #[derive(Default)]
 pub struct Writer {
-    /// Until when the writer sleeps for room in the ring, which saves a copy through the send queue.
-    waits_until: Option<Instant>,
+    /// The writer sleeps until the ring has room, which saves a copy through the send queue.
+    waits: bool,
     /// The peer has stopped reading, so waiting is of no use until it makes room.
     pub has_given_up: bool,
 }
@@ -81,6 +83,7 @@ pub fn new_connection(sock: &Sock, pages: Pages) -> Result<Arc<Connection>> {
             },
             attachment: None,
             writer: Writer::default(),
+            wait_ends: Instant::default(),
             signal: Signal::Idle,
         });
     })
@@ -126,17 +129,29 @@ pub(super) fn unlock(mut guard: Guard<'_>) {
     }
 }
 
+/// Moves up to `limit` bytes from `queue` to the peer's ring, and returns how many that was.
+#[inline(never)]
+fn fill(tx: &ism::Tx, flow: &mut Flow, queue: &SendQueue, limit: u32) -> Result<u32> {
+    flow.outbound.fill(limit, u32::MAX, |to, back, most| {
+        let (pages, from, len) = queue.piece(back, most)?;
+        tx.write(to, pages, from, len).map(|()| len)
+    })
+}
+
 /// Notes that a blocking writer waits for room in the peer's mapped ring. Returns false if it needn't.
 #[inline]
 pub fn begin_wait(connection: &Arc<Connection>, state: &mut State) -> bool {
-    let is_full = !ring_has_room(&state.flow, &state.queue);
-    let ring = state.transport.mapped_ring();
-    let Some(ring) = ring.filter(|it| is_full && !it.writer.has_given_up) else {
+    let Transport::Smcd(smcd) = &mut state.transport else {
         return false;
     };
-    // The connection's timer is usually set already, and one for each sleep would cost more.
-    let until = || sys::now().after(WAIT_MS);
-    connection.queue_at(*ring.writer.waits_until.get_or_insert_with(until));
+    if !smcd.is_attached() || smcd.writer.has_given_up || ring_has_room(&state.flow, &state.queue) {
+        return false;
+    }
+    if !core::mem::replace(&mut smcd.writer.waits, true) {
+        smcd.wait_ends = sys::now().after(WAIT_MS);
+        // The connection's timer is usually set already, and one for each sleep would cost more.
+        connection.queue_at(smcd.wait_ends);
+    }
     true
 }
 
@@ -180,10 +195,11 @@ impl Smcd {
         let Some(Attachment { tx: Some(tx), .. }) = &self.attachment else {
             return Ok(Sent::Blocked);
         };
-        let moved = flow.outbound.fill(limit, u32::MAX, |to, back, most| {
-            let (pages, from, len) = queue.piece(back, most)?;
-            tx.write(to, pages, from, len).map(|()| len)
-        })?;
+        let moved = if limit == 0 {
+            0
+        } else {
+            fill(tx, flow, queue, limit)?
+        };
         if tx.publish(&flow.announce(), self.signal != Signal::Answering)? {
             self.signal = Signal::Owed;
         }
@@ -200,24 +216,20 @@ impl Smcd {
 
     #[inline]
     pub(super) fn wake_writer(&mut self, flow: &Flow, queue: &SendQueue, effects: &mut Effects) {
-        if self.writer.waits_until.is_some() && ring_has_room(flow, queue) {
-            self.writer.waits_until = None;
+        if self.writer.waits && ring_has_room(flow, queue) {
+            self.writer.waits = false;
             effects.events |= poll::OUT;
         }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.writer.waits_until
+        self.writer.waits.then_some(self.wait_ends)
     }
 
     /// Sends a writer that has waited for too long to the send queue.
     pub(super) fn expire(&mut self, effects: &mut Effects, now: Instant) {
-        if self
-            .writer
-            .waits_until
-            .take_if(|until| *until <= now)
-            .is_some()
-        {
+        if self.writer.waits && self.wait_ends <= now {
+            self.writer.waits = false;
             self.writer.has_given_up = true;
             effects.events |= poll::OUT;
         }
