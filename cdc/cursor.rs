@@ -27,12 +27,14 @@ impl Position {
     pub fn advanced(self, len: u32, size: u32) -> Self {
         let Cursor { wrap, count } = self.cursor;
         let count = count.wrapping_add(len);
-        let cursor = match count.checked_sub(size) {
-            Some(count) if len != 0 => Cursor {
+        // A ring that isn't known yet has the size zero, and never wraps.
+        let cursor = if count > size.wrapping_sub(1) {
+            Cursor {
                 wrap: wrap.wrapping_add(1),
-                count,
-            },
-            _ => Cursor { wrap, count },
+                count: count.wrapping_sub(size),
+            }
+        } else {
+            Cursor { wrap, count }
         };
         Self {
             total: self.total.wrapping_add(len.into()),

@@ -62,7 +62,10 @@ impl SmcSocket {
             self.count_sent(connection, len, &BufferPressure::default());
             Some(len)
         });
-        sent.map(Ok).or_else(|| self.send_slow(socket, message))
+        match sent {
+            Some(len) => Some(Ok(len)),
+            None => self.send_slow(socket, message),
+        }
     }
 
     #[inline(never)]

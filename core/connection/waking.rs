@@ -8,8 +8,9 @@ use kernel::sync::rcu;
 
 impl Connection {
     /// Whether anyone may be waiting for bytes. The caller holds the lock.
-    pub(in crate::core) fn is_awaited(&self) -> bool {
-        self.state.sleepers().reader.is_taken() || self.sock.is_awaited()
+    #[inline(always)]
+    pub(in crate::core) fn is_awaited(&self, rcu: &rcu::Guard) -> bool {
+        self.state.sleepers().reader.is_taken() || self.sock.waiters(rcu).is_some()
     }
 
     /// Wakes those who wait for `events`, which a change under the lock has caused.

@@ -174,7 +174,8 @@ pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &m
         next = take_message(state);
     }
     if peer_effects.events == poll::IN && other.flow.is_plain() {
-        let may_wait = may_wait(&connection.sock, &other.flow.inbound) && peer.is_awaited();
+        let may_wait =
+            may_wait(&connection.sock, &other.flow.inbound) && peer.is_awaited(&rcu::read_lock());
         let batching = Local::of(&mut other.transport).filter(|it| it.is_attached());
         if batching.is_some_and(|it| {
             it.batching.join(may_wait) || delay_wake(&peer, &mut it.batching, may_wait)
@@ -196,7 +197,7 @@ pub(super) fn deliver(connection: &Connection, mut guard: Guard<'_>, effects: &m
 /// Whether the wake-up for what `writer` has added to `inbound` may wait for more writes.
 #[inline(always)]
 fn may_wait(writer: &Sock, inbound: &Inbound) -> bool {
-    inbound.unread() < BATCH_BYTES.min(inbound.size() / 2) && !writer.has_no_delay()
+    !writer.has_no_delay() && inbound.unread() < BATCH_BYTES.min(inbound.size() / 2)
 }
 
 /// Leaves the wake-up for a write that has joined no batch to the timer, if that is worth it.
@@ -251,28 +252,28 @@ pub(super) fn try_send(
     len: u32,
     rcu: &rcu::Guard,
 ) -> TrySend {
-    let mut guard = connection.state.lock();
-    let (state, other) = guard.both();
-    let (Transport::Local(ours), Transport::Local(theirs)) =
-        (&state.transport, &mut other.transport)
-    else {
-        return TrySend::Undecided;
-    };
-    if ours.peer.is_none()
-        || !state.flow.can_hand_over(&other.flow, len)
-        || !connection.sending.is_free()
-    {
+    let guard = connection.state.lock();
+    if !connection.sending.is_free() {
         return TrySend::Undecided;
     }
-    if !theirs.chunks.append(
+    let moved = move_cursors(
+        connection,
+        guard,
         len,
+        rcu,
         #[inline(always)]
-        |buffer| message.try_append_to(buffer, len),
-    ) {
-        return TrySend::NeedsChunk;
+        |chunks| {
+            chunks.append(
+                len,
+                #[inline(always)]
+                |buffer| message.try_append_to(buffer, len),
+            )
+        },
+    );
+    match moved {
+        Ok(()) => TrySend::Took,
+        Err((_, outcome)) => outcome,
     }
-    move_cursors_and_wake(connection, guard, len, rcu);
-    TrySend::Took
 }
 
 /// Gives the peer the last `len` bytes of its chain without a CDC message, if only cursors would
@@ -290,50 +291,60 @@ pub(super) fn hand_over<'a>(
     let before = other.flow.inbound.size();
     let window = memory::window(peer, other).unwrap_or(before);
     other.flow.set_window(&mut state.flow, window);
-    if !state.flow.can_hand_over(&other.flow, len) {
-        // A window may narrow only as bytes arrive. A reader that has none would never open it.
-        other.flow.set_window(&mut state.flow, before);
-        return Some(guard);
-    }
-    move_cursors_and_wake(connection, guard, len, &rcu::read_lock());
-    None
+    let (mut guard, _) = move_cursors(connection, guard, len, &rcu::read_lock(), |_| true).err()?;
+    // A window may narrow only as bytes arrive. A reader that has none would never open it.
+    let (state, other) = guard.both();
+    other.flow.set_window(&mut state.flow, before);
+    Some(guard)
 }
 
-/// Counts `len` bytes that the flow can hand over as arrived, and releases the lock.
+/// Counts the `len` bytes that `append` adds to the peer's chain as arrived, releases the lock and
+/// wakes the reader. Fails if the bytes need a message, or `append` returns false.
 #[inline(always)]
-fn move_cursors_and_wake(
+fn move_cursors<'a>(
     connection: &Connection,
-    mut guard: Guard<'_>,
+    mut guard: Guard<'a>,
     len: u32,
     rcu: &rcu::Guard,
-) {
+    append: impl FnOnce(&mut Chunks) -> bool,
+) -> Result<(), (Guard<'a>, TrySend)> {
     let (state, other) = guard.both();
-    let (Transport::Local(ours), Transport::Local(theirs)) =
-        (&mut state.transport, &mut other.transport)
+    let (
+        Transport::Local(Local {
+            peer: Some(peer),
+            batching: replies,
+            ..
+        }),
+        Transport::Local(theirs),
+    ) = (&mut state.transport, &mut other.transport)
     else {
-        return;
+        return Err((guard, TrySend::Undecided));
     };
-    let Some(peer) = &ours.peer else {
-        return;
-    };
+    if !state.flow.can_hand_over(&other.flow, len) {
+        return Err((guard, TrySend::Undecided));
+    }
+    if !append(&mut theirs.chunks) {
+        return Err((guard, TrySend::NeedsChunk));
+    }
     state.flow.hand_over(&mut other.flow, len);
-    ours.batching.note_reply();
+    replies.note_reply();
     let may_wait = may_wait(&connection.sock, &other.flow.inbound);
     if theirs.batching.join(may_wait) {
-        return;
+        return Ok(());
     }
     let wakes_reader = core::mem::take(&mut other.reader_sleeps)
         || other.flow.inbound.reaches_low_water(peer.sock.low_water());
-    let (sleeper, waiters) = (connection.state.other_reader(), peer.sock.waiters(rcu));
-    if !wakes_reader || !(sleeper.is_taken() || waiters.is_some()) {
-        return;
+    if !wakes_reader || (may_wait && !peer.is_awaited(rcu)) {
+        return Ok(());
     }
     let may_wait = may_wait && theirs.stage != Stage::Detached;
     if !delay_wake(peer, &mut theirs.batching, may_wait) {
+        let waiters = peer.sock.waiters(rcu);
         drop(guard);
-        sleeper.wake(rcu);
+        connection.state.other_reader().wake(rcu);
         if let Some(waiters) = waiters {
             waiters.wake(poll::IN);
         }
     }
+    Ok(())
 }

@@ -263,7 +263,7 @@ impl Sock {
 
     /// `SO_RCVLOWAT`, which is at least 1.
     pub fn low_water(&self) -> u32 {
-        self.raw_low_water().unsigned_abs().max(1)
+        self.raw_low_water().max(1) as u32
     }
 
     /// `SO_PEEK_OFF`, or 0 if that isn't in use.

@@ -59,10 +59,10 @@ pub(super) unsafe extern "C" fn sendmsg<P: Protocol>(
     let (socket, state) = unsafe { state_or_create::<P>(socket) };
     let sent = state.and_then(|state| {
         // SAFETY: The header is this call's, and the message ends with this closure.
-        P::send(state, socket, &mut unsafe { Outgoing::new(header) })
+        P::send(state, socket, &mut unsafe { Outgoing::new(header) }).map(count)
     });
     // SAFETY: The arguments are this call's.
-    count(sent.unwrap_or_else(|| unsafe { send_on_tcp(socket, header, len) }))
+    sent.unwrap_or_else(|| count(unsafe { send_on_tcp(socket, header, len) }))
 }
 
 /// Sends what the protocol has left of a message of `len` bytes.
@@ -105,12 +105,12 @@ pub(super) unsafe extern "C" fn recvmsg<P: Protocol>(
     let (socket, state) = unsafe { state_of::<P>(socket) };
     // SAFETY: The header is this call's, and the message isn't used once TCP has the header.
     let mut message = unsafe { Incoming::new(header, flags) };
-    let received = state.and_then(|state| P::receive(state, socket, &mut message));
-    count(received.unwrap_or_else(|| {
+    let received = state.and_then(|state| P::receive(state, socket, &mut message).map(count));
+    received.unwrap_or_else(|| {
         let done = message.done_before_tcp();
         // SAFETY: The arguments are this call's.
-        unsafe { receive_on_tcp(socket, header, len, flags, done) }
-    }))
+        count(unsafe { receive_on_tcp(socket, header, len, flags, done) })
+    })
 }
 
 /// Receives up to `len` bytes, of which the protocol has `done` some.
