@@ -293,8 +293,8 @@ impl Protocol for SmcSocket {
     }
 
     #[inline]
-    fn poll(this: &Arc<Self>) -> Option<u32> {
-        this.readiness()
+    fn poll(this: &Arc<Self>, socket: &Socket) -> Option<u32> {
+        this.readiness(socket)
     }
 
     #[inline]

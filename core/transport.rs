@@ -22,7 +22,7 @@ use super::connection::{Chunks, Connection, SendQueue};
 use crate::{
     cdc::{Changes, Flow, Inbound, Span},
     ism,
-    sys::Pages,
+    sys::{net::Socket, Pages},
     wire::Instant,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -246,6 +246,15 @@ impl Transport {
         match self {
             Self::Smcr(_) | Self::Smcd(_) => {}
             Self::Local(local) => local.note_write(),
+        }
+    }
+
+    /// Notes that `socket` is being polled, as it is for each new waiter and by `epoll_wait`.
+    #[inline]
+    pub fn note_poll(&mut self, socket: &Socket) {
+        match self {
+            Self::Smcr(_) | Self::Smcd(_) => {}
+            Self::Local(local) => local.note_poll(socket),
         }
     }
 

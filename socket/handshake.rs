@@ -58,10 +58,7 @@ impl SmcSocket {
             self.sock.set_low_water(1);
         } else if let Some(connection) = self.stream() {
             connection.resume();
-            if connection
-                .poll()
-                .is_some_and(|events| events & poll::IN != 0)
-            {
+            if connection.is_readable() == Some(true) {
                 self.sock.wake(poll::IN);
             }
         }

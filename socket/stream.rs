@@ -214,12 +214,12 @@ impl SmcSocket {
 
     /// Returns the socket's `poll` events, or `None` if TCP's are right.
     #[inline]
-    pub(super) fn readiness(self: &Arc<Self>) -> Option<u32> {
+    pub(super) fn readiness(self: &Arc<Self>, socket: &Socket) -> Option<u32> {
         match self.state() {
             State::Tcp | State::SendingOnTcp => None,
             State::Handshake => Some(0),
             State::Undecided => Some(poll::OUT),
-            State::Stream => self.connection.peek(|stream| stream.poll()),
+            State::Stream => self.connection.peek(|stream| stream.poll(socket)),
             State::Listener => {
                 let listener = self
                     .as_listener()

@@ -62,4 +62,4 @@ pub use sleeper::Sleeper;
 pub use smc_option::{client::SynAck, is_ours as smc_option_is_ours, HookUse};
 pub use sock::{Flag, Sock, TcpState};
 pub use socket::{Connect, Socket};
-pub use wait::{poll, Timeout};
+pub use wait::{poll, Timeout, Waiters};

@@ -52,6 +52,7 @@ enum Destination {
     },
     /// The peer will probably make room in a moment, and waiting for that saves a copy.
     RingIsFull {
+        /// The peer has yet to be told of some bytes.
         must_flush: bool,
     },
     QueueIsFull,
@@ -256,7 +257,11 @@ impl Connection {
                     continue;
                 }
                 Some(Destination::Ring { pages, pieces, len }) => {
-                    self.copy_to_ring(message, &pages, pieces, len)?
+                    let is_full = self.copy_to_ring(message, &pages, pieces, len)?;
+                    if is_full && message.left() != 0 && !timeout.is_spent() {
+                        pressure.peer_full = true;
+                        self.wait_for_ring(socket, timeout);
+                    }
                 }
                 Some(Destination::Tail { buffer, len }) => {
                     self.copy_to_tail(message, buffer, len)?
@@ -291,6 +296,7 @@ impl Connection {
         }
     }
 
+    /// Returns whether the ring is then full.
     #[inline(always)]
     fn copy_to_ring(
         self: &Arc<Self>,
@@ -298,12 +304,12 @@ impl Connection {
         pages: &Pages,
         pieces: Pieces,
         len: u32,
-    ) -> Result {
+    ) -> Result<bool> {
         message.copy_to(pages, pieces)?;
         self.update(|state, effects| {
             self.commit(state, effects, message, len)?;
             state.flow.outbound.produce(len);
-            Ok(())
+            Ok(state.flow.outbound.room() == 0)
         })
     }
 

@@ -8,7 +8,7 @@ use crate::{
     clc::{Options, Reason},
     core::{transport::Kind, TransportInfo},
     sys::{
-        net::{poll, Query, Sock, StreamCounts, TcpState, Traffic},
+        net::{poll, Query, Sock, Socket, StreamCounts, TcpState, Traffic},
         DeviceName,
     },
 };
@@ -29,8 +29,9 @@ pub struct Buffers {
 impl Connection {
     /// The events that `poll` reports, or `None` if TCP has the connection again.
     #[inline(always)]
-    pub fn poll(&self) -> Option<u32> {
+    pub fn poll(&self, socket: &Socket) -> Option<u32> {
         let mut state = self.state.lock();
+        state.transport.note_poll(socket);
         if state.flow.is_plain()
             && state.queue.is_empty()
             && !state.waits_for_memory
@@ -40,6 +41,11 @@ impl Connection {
             return Some(poll::OUT | if is_readable { poll::IN } else { 0 });
         }
         self.poll_all(&mut state)
+    }
+
+    /// Whether `poll` would report `POLLIN`, or `None` if TCP has the connection again.
+    pub fn is_readable(&self) -> Option<bool> {
+        Some(self.poll_all(&mut self.state.lock())? & poll::IN != 0)
     }
 
     #[inline(never)]

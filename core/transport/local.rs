@@ -13,13 +13,13 @@ mod pairing;
 pub(super) use memory::{admit_all, after_read, chunk_added, widen_window};
 pub use pairing::{join, new_connection, peer_window, reject, set_options};
 
-use self::batching::{Batching, Wake, BATCH_BYTES};
+use self::batching::{Batching, Epoll, Wake, BATCH_BYTES};
 use super::{Pieces, Sent, Transport, TransportInfo};
 use crate::{
     cdc::{Flow, Inbound, Message, Span},
     core::connection::{Chunks, Connection, Effects, Guard, State, TrySend},
     sys::{
-        net::{poll, Outgoing, Sock},
+        net::{poll, Outgoing, Sock, Socket, Waiters},
         Alarmed, Pages,
     },
 };
@@ -45,6 +45,7 @@ pub struct Local {
     /// The most unread bytes that our cgroup could pay for, if it has refused a chunk.
     cgroup_limit: Option<u32>,
     batching: Batching,
+    epoll: Epoll,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -117,6 +118,15 @@ impl Local {
     #[inline]
     pub(super) fn note_write(&mut self) {
         self.batching.note_reply();
+    }
+
+    #[inline]
+    pub(super) fn note_poll(&mut self, socket: &Socket) {
+        self.epoll = if socket.is_only_in_epoll() {
+            Epoll::Alone
+        } else {
+            Epoll::NotAlone
+        };
     }
 
     /// Returns whether a wake-up has been waiting for the timer.
@@ -332,14 +342,21 @@ fn move_cursors<'a>(
     if theirs.batching.join(may_wait) {
         return Ok(());
     }
-    let wakes_reader = core::mem::take(&mut other.reader_sleeps)
-        || other.flow.inbound.reaches_low_water(peer.sock.low_water());
+    let sleeps = core::mem::take(&mut other.reader_sleeps);
+    let waiters = peer.sock.waiters(rcu);
+    let is_woken = theirs.epoll == Epoll::Woken
+        && other.flow.inbound.unread() != len
+        && !waiters.as_ref().is_some_and(Waiters::wants_signals);
+    let wakes_reader =
+        sleeps || (!is_woken && other.flow.inbound.reaches_low_water(peer.sock.low_water()));
     if !wakes_reader || (may_wait && !peer.is_awaited(rcu)) {
         return Ok(());
     }
     let may_wait = may_wait && theirs.stage != Stage::Detached;
     if !delay_wake(peer, &mut theirs.batching, may_wait) {
-        let waiters = peer.sock.waiters(rcu);
+        if theirs.epoll == Epoll::Alone {
+            theirs.epoll = Epoll::Woken;
+        }
         drop(guard);
         connection.state.other_reader().wake(rcu);
         if let Some(waiters) = waiters {

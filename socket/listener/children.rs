@@ -283,8 +283,11 @@ impl SmcSocket {
         };
         // The flag is set before the check, so that bytes which arrive after it raise an event.
         self.pending_events.deferred.xchg(true, Full);
-        let has_input = match self.stream().and_then(|connection| connection.poll()) {
-            Some(events) => events & poll::IN != 0,
+        let has_input = match self
+            .stream()
+            .and_then(|connection| connection.is_readable())
+        {
+            Some(is_readable) => is_readable,
             None => {
                 self.sock.has_tcp_data()
                     || !self.sock.is(TcpState::Established)

@@ -73,7 +73,7 @@ pub trait Protocol: Send + Sync + Sized + 'static {
     fn has_peer(&self) -> Option<bool>;
 
     /// Returns the socket's [`poll`](super::poll) events.
-    fn poll(this: &Arc<Self>) -> Option<u32>;
+    fn poll(this: &Arc<Self>, socket: &Socket) -> Option<u32>;
     fn send(this: &Arc<Self>, socket: &Socket, message: &mut Outgoing<'_>)
         -> Option<Result<usize>>;
     fn receive(

@@ -44,6 +44,15 @@ const u32 RS_SIOCINQ = SIOCINQ;
 const u32 RS_SIOCOUTQ = SIOCOUTQ;
 bool rs_socket_is_nonblocking(struct socket *socket) { return socket->file->f_flags & O_NONBLOCK; }
 void rs_socket_allow_zerocopy(struct socket *socket) { set_bit(SOCK_SUPPORT_ZC, &socket->flags); }
+/* Whether one entry follows `first` on the socket's wait queue, and an epoll instance has the socket. */
+bool rs_socket_is_only_in_epoll(struct socket *socket, struct wait_queue_entry *first)
+{
+#ifdef CONFIG_EPOLL
+	return READ_ONCE(first->entry.next) == READ_ONCE(socket->wq.wait.head.prev) && socket->file && READ_ONCE(socket->file->f_ep);
+#else
+	return false;
+#endif
+}
 struct wait_queue_head *rs_socket_waiters(struct socket *socket) { return &socket->wq.wait; }
 void rs_sock_poll_wait(struct file *file, struct socket *socket, poll_table *table) { sock_poll_wait(file, socket, table); }
 

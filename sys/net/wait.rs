@@ -110,11 +110,16 @@ impl Waiters<'_> {
         }
     }
 
-    /// Sends SIGIO, if the program has asked for it.
+    /// Whether the program has asked for SIGIO.
+    #[inline(always)]
+    pub fn wants_signals(&self) -> bool {
+        // SAFETY: By the invariant the queue is valid.
+        unsafe { fields::signals(self.0) != 0 }
+    }
+
     #[inline(always)]
     fn signal(&self, how: c_uint, band: c_uint) {
-        // SAFETY: By the invariant the queue is valid.
-        if unsafe { fields::signals(self.0) } != 0 {
+        if self.wants_signals() {
             // SAFETY: By the invariant the queue is valid, and RCU is held.
             unsafe { raw::rs_sock_wake_async(self.0, how as c_int, band as c_int) };
         }
@@ -176,9 +181,8 @@ impl Sock {
         let is_awaited = unsafe {
             fields::first_waiter(waiters.0) != fields::last_waiter(waiters.0)
                 || !fields::has_file(fields::socket_of(waiters.0))
-                || fields::signals(waiters.0) != 0
         };
-        is_awaited.then_some(waiters)
+        (is_awaited || waiters.wants_signals()).then_some(waiters)
     }
 
     /// Returns whether anyone waits on a watched socket, or wants its SIGIO.

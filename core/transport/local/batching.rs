@@ -5,6 +5,8 @@
 //! A wake-up costs several times what a write does. So the first write of a batch only sets a timer,
 //! and that wakes the reader, however it waits. The bytes can be read at once all the same. The
 //! writer's `TCP_NODELAY` turns this off, as it does Nagle's algorithm.
+//!
+//! With or without the timer, an [`Epoll`] instance is woken only once until it looks at the socket.
 
 /// How long a wake-up waits at first. A sleep of a program's own may be as late.
 const SHORT_MICROSECONDS: u32 = 50;
@@ -28,6 +30,18 @@ pub enum Wake {
     EndBatch,
     /// It sets the timer for this many microseconds.
     BeginBatch(u32),
+}
+
+/// What a wake-up would do for those on the wait queue of the reader's socket.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Epoll {
+    /// Someone there may count each wake-up, as io_uring's multishot poll does.
+    #[default]
+    NotAlone,
+    /// One epoll instance is the only waiter.
+    Alone,
+    /// That instance has the socket on its ready list, so a wake-up adds nothing until it has polled.
+    Woken,
 }
 
 /// The reader's state.

@@ -87,6 +87,15 @@ impl Attachment {
 }
 
 impl Socket {
+    /// Returns whether one epoll instance, and nobody else, is on a watched socket's wait queue.
+    #[inline]
+    pub fn is_only_in_epoll(&self) -> bool {
+        self.attachment().is_some_and(|it| {
+            // SAFETY: The socket and the entry are valid, and the helper only compares their links.
+            unsafe { raw::rs_socket_is_only_in_epoll(self.as_raw(), it.watch.get()) }
+        })
+    }
+
     /// Watches a socket that listens or is about to, and passes its SYNs and new children to the
     /// protocol. Sleeps.
     pub fn watch_listener(&self) {

@@ -21,7 +21,7 @@ pub(in crate::sys::net) unsafe extern "C" fn poll<P: Protocol>(
     unsafe { raw::rs_sock_poll_wait(file, raw_socket, table) };
     // SAFETY: The socket has our operations for `P`, and isn't released during the call.
     let (socket, state) = unsafe { state_of::<P>(raw_socket) };
-    if let Some(events) = state.and_then(P::poll) {
+    if let Some(events) = state.and_then(|state| P::poll(state, socket)) {
         return events;
     }
     // SAFETY: The file is this call's.

@@ -6,7 +6,7 @@ mod support;
 
 use smc_protocol::{
     budget::{self, Account},
-    core::chunks::{Chunk, Chunks, LARGE_CHUNK},
+    core::chunks::{Chunk, Chunks, LARGE_CHUNK, STREAM_CHUNK},
     page::PAGE_SIZE,
     prelude::{ENOMEM, ERANGE},
     sys::{self, memory::Cgroup, PageBuffer},
@@ -142,7 +142,7 @@ fn a_new_chain_has_no_bytes_and_no_room() {
 }
 
 #[test]
-fn a_chunk_has_between_one_page_and_the_large_size() {
+fn a_chunk_is_smaller_than_asked_if_memory_is_fragmented() {
     let size_for = |len| {
         let mut queue = Queue::default();
         queue.push(len, 0, READER);
@@ -150,7 +150,10 @@ fn a_chunk_has_between_one_page_and_the_large_size() {
     };
     assert_eq!(size_for(0), PAGE);
     assert_eq!(size_for(PAGE + 1), 2 * PAGE);
-    assert_eq!(size_for(u32::MAX), LARGE_CHUNK);
+    assert_eq!(size_for(LARGE_CHUNK), LARGE_CHUNK);
+    assert_eq!(size_for(u32::MAX), STREAM_CHUNK);
+    sys::set_largest_free_block(LARGE_CHUNK);
+    assert_eq!(size_for(STREAM_CHUNK), LARGE_CHUNK);
     sys::set_largest_free_block(2 * PAGE);
     assert_eq!(size_for(LARGE_CHUNK), PAGE);
     sys::set_largest_free_block(0);

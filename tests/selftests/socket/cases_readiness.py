@@ -174,6 +174,40 @@ def test_edge_triggered_readable_at_each_arrival(net):
         await_unread(server, total)
 
 
+def pair_with_uncollected_event(net):
+    """The server has one unread byte, and an epoll instance that has yet to report it."""
+    client, server = net.pair()
+    poller = watch(server, EPOLLIN | EPOLLET)
+    client.sendall(b"x")
+    await_unread(server, 1)
+    return client, server, poller
+
+
+def test_edge_triggered_in_two_instances_of_which_one_is_ignored(net):
+    client, server, _ignored = pair_with_uncollected_event(net)
+    poller = watch(server, EPOLLIN | EPOLLET)
+    for _ in range(3):
+        assert next_events(poller) == EPOLLIN
+        client.sendall(b"x")
+    assert next_events(poller) == EPOLLIN
+
+
+def test_an_uncollected_event_hides_no_arrival_from_sigio(net):
+    client, server, _poller = pair_with_uncollected_event(net)
+    ask_for_signals(server)
+    for _ in range(3):
+        discard_signals()
+        client.sendall(b"x")
+        await_signal(POLL_IN)
+
+
+def test_an_uncollected_event_hides_no_arrival_from_a_blocked_reader(net):
+    client, server, _poller = pair_with_uncollected_event(net)
+    peeking = Blocked(server.recv, 2, socket.MSG_PEEK | socket.MSG_WAITALL)
+    client.sendall(b"y")
+    assert peeking.result() == b"xy"
+
+
 def test_edge_triggered_is_silent_without_news(net):
     client, server = net.pair()
     client.sendall(b"xy")

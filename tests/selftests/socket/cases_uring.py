@@ -2,7 +2,7 @@
 
 import errno
 import socket
-from select import POLLIN
+from select import EPOLLIN, POLLIN, epoll
 
 from lib import syscalls, uring
 from lib.sockets import read_exactly, read_to_end
@@ -118,6 +118,26 @@ def test_uring_poll_and_shutdown(net):
     assert not polls.has_completion(QUIET)
     assert Ring().run(Op.SHUTDOWN, client.fileno(), length=socket.SHUT_WR) == 0
     assert polls.complete().result & POLLIN and read_to_end(server) == b""
+
+
+def assert_multishot_poll_sees_each_arrival(client, server):
+    polls = Ring()
+    polls.submit(Op.POLL_ADD, server.fileno(), op_flags=POLLIN, length=uring.POLL_MULTISHOT)
+    for _ in range(5):
+        client.sendall(b"x")
+        _, result, flags = polls.complete()
+        assert result & POLLIN and flags & uring.CQE_MORE
+
+
+def test_uring_multishot_poll_sees_each_arrival(net):
+    assert_multishot_poll_sees_each_arrival(*net.pair())
+
+
+def test_uring_multishot_poll_sees_each_arrival_beside_epoll(net):
+    client, server = net.pair()
+    with epoll() as poller:
+        poller.register(server, EPOLLIN)
+        assert_multishot_poll_sees_each_arrival(client, server)
 
 
 def test_uring_zerocopy_send_completes_and_notifies(net):
