@@ -148,9 +148,11 @@ pub fn begin_wait(connection: &Arc<Connection>, state: &mut State) -> bool {
         return false;
     }
     if !core::mem::replace(&mut smcd.writer.waits, true) {
-        smcd.wait_ends = sys::now().after(WAIT_MS);
-        // The connection's timer is usually set already, and one for each sleep would cost more.
-        connection.queue_at(smcd.wait_ends);
+        // The connection's timer serves all the waits that begin within one tick.
+        let end = sys::now().after(WAIT_MS);
+        if core::mem::replace(&mut smcd.wait_ends, end) != end {
+            connection.queue_at(end);
+        }
     }
     true
 }
@@ -228,7 +230,10 @@ impl Smcd {
 
     /// Sends a writer that has waited for too long to the send queue.
     pub(super) fn expire(&mut self, effects: &mut Effects, now: Instant) {
-        if self.writer.waits && self.wait_ends <= now {
+        if !self.writer.waits {
+            // The timer may have fired, so the next wait has to set it.
+            self.wait_ends = Instant::default();
+        } else if self.wait_ends <= now {
             self.writer.waits = false;
             self.writer.has_given_up = true;
             effects.events |= poll::OUT;

@@ -172,7 +172,7 @@ impl Candidate<'_> {
     /// Sets `flag` on the socket, if there is one, and then gives it our operations. That can fail,
     /// and the socket then stays as the program made it.
     pub fn adopt(self, flag: Option<Flag>) {
-        // SAFETY: The helper reads one field of a valid sock.
+        // SAFETY: The sock is valid.
         let ipv6 = unsafe { fields::is_ipv6(self.sk) };
         let ours = if self.is_multipath {
             // SAFETY: An unused MPTCP socket has MPTCP's table, and ours have been prepared.

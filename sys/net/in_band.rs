@@ -40,7 +40,7 @@ impl Sock {
         flags: u32,
     ) -> Result<usize> {
         let sk = self.as_raw();
-        // SAFETY: Both helpers read a pointer that the sock's lock keeps stable.
+        // SAFETY: The sock's lock keeps both pointers stable.
         let (socket, holder) = unsafe { (raw::rs_sock_socket(sk), fields::holder(sk)) };
         if holder.is_null() {
             return Err(ENOTCONN);
@@ -50,7 +50,7 @@ impl Sock {
             iov_len: len,
         };
         let mut message: raw::msghdr = pin_init::zeroed();
-        // SAFETY: The helper returns a field of the local `message`.
+        // SAFETY: The flags are a field of the local `message`.
         unsafe { *fields::flags(&mut message) = flags | raw::MSG_DONTWAIT | raw::MSG_NOSIGNAL };
         // SAFETY: `vector` and the bytes outlive the message, which is only read from.
         unsafe { raw::rs_iov_iter_kvec_source(&mut message, &mut vector) };

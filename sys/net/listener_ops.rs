@@ -52,7 +52,7 @@ pub(super) unsafe fn prepare<P: Protocol>(_: Registered<P>) -> Result {
 ///
 /// `sk` is a TCP sock.
 unsafe fn table_of(sk: *mut raw::sock) -> Option<&'static Overlay<FamilyOps>> {
-    // SAFETY: The helper reads one field of a TCP sock, and needs no lock.
+    // SAFETY: A TCP sock has this field, and reading it needs no lock.
     let ops = unsafe { fields::family_ops(sk) };
     TABLES.iter().find(|table| ops == table.as_raw())
 }
@@ -74,7 +74,7 @@ pub(super) unsafe fn has_our_ops(sk: *mut raw::sock) -> bool {
 /// The sock is locked, and has an attachment.
 pub(super) unsafe fn install(sock: &Sock, is_subflow: bool) {
     let (sk, ipv6) = (sock.as_raw(), sock.is_ipv6());
-    // SAFETY: The helper reads one field of a TCP sock.
+    // SAFETY: A TCP sock has this field.
     let original = unsafe { fields::family_ops(sk) };
     // SAFETY: `sk` is a TCP sock.
     if unsafe { has_our_ops(sk) } {

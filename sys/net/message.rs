@@ -36,7 +36,7 @@ impl Buffers<'_> {
     /// `header` is valid, and not used by anything else, for the lifetime.
     #[inline]
     unsafe fn new(header: *mut raw::msghdr, flags: u32) -> Self {
-        // SAFETY: The header is valid, and both helpers only look at its iterator.
+        // SAFETY: The header is valid.
         let (iter, left) = unsafe { (fields::iter(header), fields::data_left(header)) };
         let left = u32::try_from(left).unwrap_or(u32::MAX);
         Self {

@@ -277,7 +277,7 @@ unsafe extern "C" fn create<P: Protocol>(
 ///
 /// `sk` is new, is in a socket, and was allocated from our `struct proto`.
 unsafe extern "C" fn become_tcp(sk: *mut raw::sock) -> c_int {
-    // SAFETY: The helper reads one field of a valid sock.
+    // SAFETY: The sock is valid.
     let tcp = tcp_proto(unsafe { fields::is_ipv6(sk) });
     // SAFETY: Nobody else knows the sock yet.
     unsafe { raw::rs_sock_set_protocol(sk, raw::IPPROTO_TCP as u16) };

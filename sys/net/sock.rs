@@ -194,7 +194,7 @@ impl Sock {
     #[inline]
     pub(super) fn with_holder<R>(&self, work: impl FnOnce(*mut raw::socket) -> R) -> Option<R> {
         let _rcu = rcu::read_lock();
-        // SAFETY: The helper reads one pointer under RCU.
+        // SAFETY: The pointer is read under RCU.
         let holder = NonNull::new(unsafe { fields::holder(self.as_raw()) })?;
         Some(work(holder.as_ptr()))
     }

@@ -166,9 +166,10 @@ impl Sock {
     #[inline]
     pub fn has_file(&self) -> bool {
         let rcu = rcu::read_lock();
-        // SAFETY: RCU keeps the queue's socket valid.
-        self.wait_queue(&rcu)
-            .is_some_and(|it| unsafe { fields::has_file(fields::socket_of(it.0)) })
+        self.wait_queue(&rcu).is_some_and(|queue| {
+            // SAFETY: RCU keeps the queue's socket valid.
+            unsafe { fields::has_file(fields::socket_of(queue.0)) }
+        })
     }
 
     /// Returns a watched socket's wait queue, if anyone waits on it or wants its SIGIO. Their

@@ -114,12 +114,12 @@ impl Socket {
 
 impl Sock {
     fn proto(&self) -> *mut raw::proto {
-        // SAFETY: The field can be read, and needs no lock.
+        // SAFETY: The sock has this field, and reading it needs no lock.
         unsafe { fields::proto(self.as_raw()) }
     }
 
     fn user_data(&self) -> usize {
-        // SAFETY: The field can be read, and needs no lock.
+        // SAFETY: The sock has this field, and reading it needs no lock.
         unsafe { fields::user_data(self.as_raw()) }
     }
 

@@ -31,7 +31,7 @@ pub(in crate::sys::net) unsafe extern "C" fn release<P: Protocol>(
     if let Some(sock) = socket.sock() {
         drop_creator(sock);
     }
-    // SAFETY: The helper reads one field of the socket's sock.
+    // SAFETY: The socket keeps its sock valid.
     let tcp_state = unsafe { fields::state(socket.raw_sock()) };
     // A listener stops while it still has our `syn_recv_sock`. That must see every child that TCP
     // creates, since the child may migrate to another listener.

@@ -73,7 +73,7 @@ pub(super) unsafe extern "C" fn sendmsg<P: Protocol>(
 #[inline(never)]
 unsafe fn send_on_tcp(socket: &Socket, header: *mut raw::msghdr, len: usize) -> Result<usize> {
     let sendmsg = socket.lower().sendmsg.ok_or(EOPNOTSUPP)?;
-    // SAFETY: The header is this call's, and the helpers only look at it.
+    // SAFETY: The header is this call's.
     let (flags, left) = unsafe { (fields::flags(header), fields::data_left(header)) };
     // SAFETY: The flags are a field of the header.
     let has = |flag: u32| unsafe { *flags } & flag != 0;

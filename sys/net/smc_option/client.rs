@@ -68,7 +68,7 @@ impl SynAckReader {
         // SAFETY: `sk` is a locked TCP sock.
         unsafe { self.remove(sk) };
         self.answer.store(SynAck::Missing as u32, Relaxed);
-        // SAFETY: The helper reads one field of a TCP sock.
+        // SAFETY: A TCP sock has this field.
         let original = unsafe { fields::family_ops(sk) };
         // SAFETY: The sock's lock covers the reader's fields.
         unsafe { self.original.get().write(original) };
@@ -87,7 +87,7 @@ impl SynAckReader {
     ///
     /// `sk` is a TCP sock, and is locked.
     pub(in crate::sys::net) unsafe fn remove(&self, sk: *mut raw::sock) {
-        // SAFETY: The helper reads one field of a TCP sock.
+        // SAFETY: A TCP sock has this field.
         if unsafe { fields::family_ops(sk) } == self.ops.get() {
             // SAFETY: The sock is locked, and by the invariant `original` is what it had.
             unsafe { raw::rs_tcp_set_family_ops(sk, *self.original.get()) };

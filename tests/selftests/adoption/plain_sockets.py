@@ -6,7 +6,6 @@ import re
 import select
 import socket
 import time
-from pathlib import Path
 from socket import IPPROTO_MPTCP, IPPROTO_TCP, SOL_SOCKET
 
 from lib.harness import main
@@ -38,6 +37,7 @@ from lib.utils import (
     attach_filter,
     drop_incoming,
     eventually,
+    module_uses,
     set_timeout,
     stop_dropping,
 )
@@ -46,7 +46,7 @@ TCP_IS_MPTCP = 43
 
 
 def use_count(net):
-    return 0 if net.stack == "tcp" else int(Path("/sys/module/smc_rs/refcnt").read_text())
+    return 0 if net.stack == "tcp" else module_uses()
 
 
 def pair(listener, client=None):

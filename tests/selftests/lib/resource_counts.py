@@ -7,6 +7,7 @@ from pathlib import Path
 from lib.links import memory_regions, queue_pairs
 from lib.netlink import GENERAL, number
 from lib.smc_netlink import D_GROUPS, OURS, R_GROUPS, STATS, nests
+from lib.utils import module_uses
 
 CONNECTIONS_IN = {R_GROUPS: 6, D_GROUPS: 5}
 IN_USE, CACHED = 1, 2
@@ -26,7 +27,7 @@ def snapshot():
     (memory,) = (reply[OURS] for reply in GENERAL.dump(STATS))
     tcp = re.search(r"^TCP: .* alloc (\d+)", Path("/proc/net/sockstat").read_text(), re.MULTILINE)
     return groups() | {
-        "SMC sockets": int(Path("/sys/module/smc_rs/refcnt").read_text()),
+        "SMC sockets": module_uses(),
         "TCP sockets": int(tcp[1]),
         "connections": sum(
             number(group[field]) for kind, field in CONNECTIONS_IN.items() for group in nests(kind)

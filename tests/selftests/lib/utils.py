@@ -197,3 +197,8 @@ def fill_buffers(sock):
         if not select.select([], [sock], [], 0.1)[1]:
             sock.setblocking(True)
             return total
+
+
+def module_uses():
+    """The number of references to smc_rs, of which each of its sockets holds one."""
+    return int(Path("/sys/module/smc_rs/refcnt").read_text())

@@ -17,7 +17,7 @@ from lib.smc_info import Mode
 from lib.smcctl import listing
 from lib.sockets import read_exactly, tcp_data_segments
 from lib.sysctls import ip
-from lib.utils import State, eventually, listed_sockets, pattern
+from lib.utils import State, eventually, listed_sockets, module_uses, pattern
 
 BRIDGE, PUBLIC, PUBLISHED_PORT = "172.17.0.1", "192.0.2.1", 16379
 FIREWALL = f"""
@@ -210,7 +210,7 @@ def test_two_containers_behind_a_masquerading_bridge(_):
 
 
 def test_package_is_removed_with_the_ports_still_enabled(_):
-    eventually(Path("/sys/module/smc_rs/refcnt").read_text, "0\n")
+    eventually(module_uses, 0)
     run("dpkg", "--remove", "smc-rs")
     assert not Path("/sys/module/smc_rs").exists()
 

@@ -10,7 +10,6 @@ import resource
 import select
 import socket
 import time
-from pathlib import Path
 from socket import MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, SO_RCVBUF, SO_SNDBUF, SOL_SOCKET
 
 from lib import sysctls
@@ -29,6 +28,7 @@ from lib.utils import (
     await_unread,
     eventually,
     fill_buffers,
+    module_uses,
     pattern,
     sysctl,
     unacknowledged,
@@ -406,20 +406,17 @@ def test_own_writer_is_woken_when_the_cap_is_raised(net):
 
 @needs(stack=other_than("tcp"))
 def test_own_closed_writer_keeps_the_module_until_its_bytes_have_gone(net):
-    def uses():
-        return int(Path("/sys/module/smc_rs/refcnt").read_text())
-
     # An earlier case's orphan may still hold the module.
-    eventually(uses, 0)
+    eventually(module_uses, 0)
     with net.listener() as listener:
         client, server = net.pair(listener)
     data = pattern(MIB)
     client.sendall(data)
     client.close()
     # A local reader has the bytes already, and another may be on another host.
-    eventually(uses, 1 if IS_LOCAL else 2)
+    eventually(module_uses, 1 if IS_LOCAL else 2)
     assert read_to_end(server) == data
-    eventually(uses, 1)
+    eventually(module_uses, 1)
 
 
 @needs(feature="icount")

@@ -7,7 +7,6 @@ import os
 import socket
 import struct
 import subprocess
-from pathlib import Path
 
 from lib.harness import main
 from lib.smc_info import (
@@ -24,7 +23,7 @@ from lib.smc_info import (
 from lib.sockets import errno_of
 from lib.sysctls import changed, new_namespace, read, write
 from lib.transport import SMC_RS_INFO, SOL_SMC
-from lib.utils import eventually
+from lib.utils import eventually, module_uses
 
 MODE = Mode.R if os.environ["SMC_TRANSPORT"] == "r" else Mode.D
 INFO = struct.Struct("=5I")
@@ -45,7 +44,7 @@ def get(sock, length, buffer):
 
 def reload_module():
     # On SMC-R a closed socket holds the module until its last bytes are acknowledged.
-    eventually(Path("/sys/module/smc_rs/refcnt").read_text, "0\n")
+    eventually(module_uses, 0)
     subprocess.check_call("rmmod smc_rs && smc-load", shell=True)
 
 
