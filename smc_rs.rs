@@ -54,7 +54,7 @@ impl kernel::Module for SmcRs {
             }
         };
         budget::set_default();
-        sys::net::Sleeper::prepare();
+        sys::net::SleepSlot::prepare();
         let folios = sys::FolioCache;
         let workqueue = sys::Workqueue::new()?;
         let core = core::Running::start(sys::parameters::local_device())?;

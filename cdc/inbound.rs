@@ -132,9 +132,10 @@ impl Inbound {
 
     /// Changes the size in place, which only a local ring can do, since it has no memory.
     pub(super) fn set_size(&mut self, size: u32) {
+        // A message makes the writer use a wider window, and tells it of the room in a narrower one.
+        self.update_due |= size > self.size || self.released.total != self.announced.total;
         self.size = size;
         self.expected_size = size;
-        self.update_due = true;
     }
 
     /// Switches to a new ring of `size` bytes, in which the next bytes arrive.

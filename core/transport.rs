@@ -200,7 +200,11 @@ impl Transport {
         match self {
             Self::Smcr(smcr) => smcr.detach().map(Detached::Smcr),
             Self::Smcd(smcd) => smcd.detach().map(Detached::Smcd),
-            Self::Local(local) => local.detach().then_some(Detached::Local),
+            // `then_some` would copy all the bytes of the largest variant.
+            Self::Local(local) => match local.detach() {
+                true => Some(Detached::Local),
+                false => None,
+            },
         }
     }
 

@@ -4,16 +4,16 @@
 //! kernel can be under one lock. Any other connection leaves the second state blank.
 
 use super::State;
-use crate::sys::{net::Sleeper, new_bh_lock, BhGuard, BhLock};
+use crate::sys::{net::SleepSlot, new_bh_lock, BhGuard, BhLock};
 use core::ops::{Deref, DerefMut};
 use kernel::{prelude::*, sync::Arc};
 
 /// The tasks that sleep for one connection, apart from those on its socket's wait queue.
 #[derive(Default)]
 pub struct Sleepers {
-    pub reader: Sleeper,
+    pub reader: SleepSlot,
     /// A writer that waits for room in a mapped ring.
-    pub writer: Sleeper,
+    pub writer: SleepSlot,
 }
 
 #[pin_data]
@@ -60,7 +60,7 @@ impl SharedState {
 
     /// The sleeping reader of the connection that has the other state.
     #[inline(always)]
-    pub(in crate::core) fn other_reader(&self) -> &Sleeper {
+    pub(in crate::core) fn other_reader(&self) -> &SleepSlot {
         match (&self.shared.sleepers, self.is_second) {
             ([_, other], false) | ([other, _], true) => &other.reader,
         }

@@ -16,16 +16,16 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// The word is zero, or the address of a task that is in [`Sleeper::sleep_unless`].
-pub struct Sleeper(Atomic<usize>);
+/// The word is zero, or the address of a task that is in [`SleepSlot::sleep_unless`].
+pub struct SleepSlot(Atomic<usize>);
 
-impl Default for Sleeper {
+impl Default for SleepSlot {
     fn default() -> Self {
         Self(Atomic::new(0))
     }
 }
 
-impl Sleeper {
+impl SleepSlot {
     /// Asks the scheduler how it wants to be told of a waker that is about to sleep.
     pub fn prepare() {
         // SAFETY: The helper uses only its own wait queue and a static that nothing reads yet.
