@@ -5,6 +5,7 @@ A short run tries only some, which the seed picks.
 """
 
 import contextlib
+import errno
 import fcntl
 import itertools
 import os
@@ -26,7 +27,7 @@ from lib.cases import needs, other_than, variants
 from lib.host_pair import one_host, two_hosts
 from lib.integrity import read_checked, stream_bytes
 from lib.kernel_symbols import code_of
-from lib.smc_info import Mode, assert_returned, info, return_to_tcp
+from lib.smc_info import Mode, Reason, assert_returned, info, return_to_tcp
 from lib.smc_netlink import OVER_RDMA
 from lib.sockets import errno_of, ready, smc_transport
 from lib.streams import at_once
@@ -107,6 +108,15 @@ def begin_streams(ends):
     return written
 
 
+def assert_have_reasons(client, server):
+    assert info(client).reason, "the client's fallback has no reason"
+    # A listener that had no memory for its state is plain TCP, and so are its children.
+    if errno_of(info, server) == errno.EOPNOTSUPP:
+        assert info(client).reason == Reason.PEER_NOT_SMC, info(client)
+    else:
+        assert info(server).reason, "the server's fallback has no reason"
+
+
 def outcome_of(ends, written):
     """Sends the rest of a stream each way, and returns "SMC", "TCP", "reset" or "refused"."""
 
@@ -125,7 +135,8 @@ def outcome_of(ends, written):
     if len(ends) == 2:
         whole = all(at_once([lambda sock=sock: converse(sock) for sock in ends]))
         found = "reset" if not whole else "TCP" if info(ends[0]).mode == Mode.TCP else "SMC"
-        assert found != "TCP" or all(info(end).reason for end in ends), "a fallback has no reason"
+        if found == "TCP":
+            assert_have_reasons(*ends)
     for end in ends:
         end.close()
     return found
