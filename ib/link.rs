@@ -390,6 +390,14 @@ impl Link {
             .inspect_err(|_| state.broken = true)
     }
 
+    /// Returns whether the link works, and can't take a long message until its last has completed.
+    pub(super) fn has_long_message(&self) -> bool {
+        let mut state = self.state.lock();
+        state
+            .working()
+            .is_ok_and(|it| it.send_queue().has_long_message())
+    }
+
     /// Returns whether everything that was sent has been acknowledged.
     pub(super) fn is_idle(&self) -> bool {
         self.state.lock().is_idle()

@@ -23,6 +23,8 @@ use kernel::{
 
 /// How long a link stays open for messages that the peer's DELETE LINK may have overtaken.
 const LAST_MESSAGES_MS: i64 = 200;
+/// How long a new link waits for the acknowledgement of the last ADD LINK. That allows for two losses.
+const LONG_MESSAGE_MS: u32 = 500;
 /// How long a server keeps a group that has no connections.
 const SERVER_IDLE_MS: u32 = 600_000;
 /// The client waits longer, so that it is the server that ends an idle group.
@@ -134,13 +136,15 @@ impl Group {
             } => {
                 let port = self.alternate_port(beside, preferred);
                 let port = port.or_else(|| self.link(beside).port().filter(|_| !must_differ));
+                let port = port.filter(|_| self.await_long_messages());
                 let end = port.and_then(|port| self.open_added_link(link, port).ok());
                 self.drive_llc(&mut self.state.lock(), |control, driver, scratch| {
                     control.opened(end, scratch, driver);
                 });
             }
             DeferredWork::Connect { link, theirs } => {
-                let works = self.connect_added_link(link, &theirs).is_ok();
+                let works =
+                    self.await_long_messages() && self.connect_added_link(link, &theirs).is_ok();
                 self.drive_llc(&mut self.state.lock(), |control, driver, scratch| {
                     control.connected(works, scratch, driver);
                 });
@@ -152,6 +156,19 @@ impl Group {
                 });
             }
         }
+    }
+
+    /// Waits until each link can take an ADD LINK, and returns whether they can. The peer's answer
+    /// to the last one may come before its acknowledgement, and only this work item sends one.
+    fn await_long_messages(&self) -> bool {
+        let until = sys::now().after(LONG_MESSAGE_MS);
+        while self.links.iter().any(Link::has_long_message) {
+            if until <= sys::now() {
+                return false;
+            }
+            fsleep(Delta::from_millis(1));
+        }
+        true
     }
 
     /// Finds another port on the network of `link`.

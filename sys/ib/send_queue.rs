@@ -375,6 +375,11 @@ impl SendQueue {
         self.stage_send(Slot::LongMessage(tag), (0, from, len))
     }
 
+    /// Returns whether a long message is outstanding.
+    pub fn has_long_message(&self) -> bool {
+        self.long_message.as_ref().is_some_and(|it| it.is_busy)
+    }
+
     /// Returns whether `len` more bytes fit into the open bundle, or into a new one if none is
     /// open.
     #[inline]

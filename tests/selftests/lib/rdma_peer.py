@@ -31,6 +31,7 @@ from lib.utils import eventually
 FAR_GID = gid_of(FAR)
 FIRST_CONTACT = OUT_OF_SYNC = 0x08
 CONFIRM_LINK, ADD_LINK, DELETE_LINK, CONFIRM_RKEY, TEST_LINK, DELETE_RKEY = 1, 2, 4, 6, 7, 9
+REQUEST_ADD_LINK = 5
 REPLY, REJECTED, NO_EYE_CATCHER = 0x80, 0x40, 0x03
 CDC, CDC_TYPE, MESSAGE_SIZE = struct.Struct("!BBHI2xHI2xHIH18x"), 0xFE, 44
 DONE_WRITING, CLOSED, ABORTED = 0x80, 0x40, 0x20
@@ -127,6 +128,7 @@ class Peer:
         self.id = b"peer%4d" % next(NAMES)
         self.link = adapter.new_queue_pair(self.hear)
         self.streams, self.is_confirmed, self.has_said_goodbye = {}, False, False
+        self.rejected_links = 0
         self.listener = None if serves else listener_for_mocks(net)
         self.proposal = roce_v2_proposal(FAR[:-1] + "0").replace(GID, FAR_GID)
         if version == 2:
@@ -165,6 +167,7 @@ class Peer:
             self.confirm_link(REPLY)
         elif kind == ADD_LINK:
             self.link.send(self.llc(kind, REPLY | REJECTED, body))
+            self.rejected_links += 1
         elif kind in (CONFIRM_RKEY, TEST_LINK, DELETE_RKEY):
             self.link.send(self.llc(kind, REPLY, body))
 

@@ -64,6 +64,7 @@ class QueuePair:
         # The syndrome with which the other end has failed, and whether we have failed one of its.
         self.refusal, self.has_refused = None, False
         self.is_deaf, self.bytes_read = False, b""
+        self.answers_to_lose = 0
 
     def connect(self, theirs, their_psn):
         self.theirs, self.expected = theirs, their_psn
@@ -113,6 +114,9 @@ class QueuePair:
             self.refusal = syndrome
 
     def answer(self, psn, syndrome):
+        if self.answers_to_lose:
+            self.answers_to_lose -= 1
+            return
         body = bytes([syndrome, 0, 0, 0])
         self.adapter.transmit(datagram(ACKNOWLEDGE, self.theirs, psn & LOW_24, body))
 

@@ -36,6 +36,7 @@ from lib.rdma_peer import (
     FIRST_CONTACT,
     MESSAGE_SIZE,
     OUR_ADDRESS,
+    REQUEST_ADD_LINK,
     TEST_LINK,
     Buffer,
     Peer,
@@ -87,6 +88,20 @@ def assert_cut(stream):
 
 def end_group(peer):
     peer.link.send(peer.llc(DELETE_LINK, WHOLE_GROUP))
+
+
+@beside_an_honest_peer
+def test_link_outlasts_an_add_link_that_is_answered_before_it_is_acknowledged(new_peer, _):
+    peer = new_peer(version=2)
+    stream = peer.open()
+    eventually(lambda: peer.rejected_links > 0, timeout=TIMEOUT)
+    stream.prove()
+    request = peer.llc(REQUEST_ADD_LINK, body=bytes(20) + b"\1\0\0\0" + FAR_GID)
+    peer.link.answers_to_lose = 2
+    for wanted in (peer.rejected_links + 1, peer.rejected_links + 2):
+        peer.link.send(request)
+        eventually(lambda count=wanted: peer.rejected_links >= count, timeout=TIMEOUT)
+    stream.prove()
 
 
 @beside_an_honest_peer
