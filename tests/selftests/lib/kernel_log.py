@@ -28,5 +28,5 @@ class KernelLog:
 def print_last_lines():
     """Prints the module's last log lines, which say why links and connections have ended."""
     lines = subprocess.check_output(["dmesg"], text=True).splitlines()
-    for line in [line for line in lines if "smc_rs" in line][-20:]:
+    for line in [line for line in lines if "smc_rs: " in line][-20:]:
         print(f"# {line}", flush=True)

@@ -238,7 +238,9 @@ def test_each_page_of_a_connection(net):
 @needs(transport="r")
 def test_roce_each_object_of_a_first_contact_and_a_second_link(net):
     outcomes = fail_each_in_turn(net, "failslab", first_contact=True, short_stride=17)
-    assert outcomes["TCP"] and outcomes["SMC"]
+    assert outcomes["SMC"]
+    # Few of these allocations are vital, so a short run's sample may have none.
+    assert outcomes["TCP"] or size(True, False)
 
 
 @needs(transport="r")
