@@ -120,8 +120,10 @@ impl State {
     /// A quick check that neither bytes nor a message should be sent. It may err towards false.
     #[inline(always)]
     fn has_nothing_to_send(&self) -> bool {
-        self.flow
-            .has_nothing_to_send(|| self.cork.may_hold(&self.transport))
+        self.flow.has_nothing_to_send(
+            #[inline(always)]
+            || self.cork.may_hold(&self.transport),
+        )
     }
 }
 
