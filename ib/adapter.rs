@@ -5,6 +5,7 @@
 
 use super::quirks::Quirks;
 use crate::sys::ib::Limits;
+use core::iter::successors;
 
 /// The fewest work requests in a link's send queue.
 pub const MIN_SEND_DEPTH: u32 = 64;
@@ -59,14 +60,16 @@ impl Adapter<'_> {
     /// `alignment`. That is the host's or the next below it, unless only a larger one needs few
     /// enough pages.
     pub fn page_size(&self, len: u32, alignment: u64) -> Option<u32> {
-        let sizes = (0..u32::BITS).map(|bit| 1u32 << bit).filter(|&size| {
+        let suits = |&size: &u32| {
             self.limits.page_sizes & u64::from(size) != 0
                 && (size == self.host_page || !self.quirks.has_only_host_pages)
                 && u64::from(size) <= alignment
                 && len.div_ceil(size.max(1)) <= self.limits.region_pages
-        });
-        let usual = sizes.clone().rfind(|&size| size <= self.host_page);
-        usual.or(sizes.min())
+        };
+        let from_host = |next: fn(&u32) -> Option<u32>| successors(Some(self.host_page), next);
+        let smaller = from_host(|&size| (size > 1).then_some(size / 2));
+        let larger = from_host(|size| size.checked_mul(2));
+        smaller.chain(larger).find(suits)
     }
 
     /// Returns the most bytes of an RMB to map in one piece. A mapping of the largest size needs a

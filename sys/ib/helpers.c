@@ -8,6 +8,7 @@ u32 rs_ib_num_comp_vectors(struct ib_device *dev) { return dev->num_comp_vectors
 u32 rs_ib_cpus_of_node(struct ib_device *dev) { int node = ibdev_to_node(dev); return (node == NUMA_NO_NODE ? 0 : cpumask_weight(cpumask_of_node(node))) ?: num_online_cpus(); }
 bool rs_ib_has_fast_registration(struct ib_device *dev) { return (dev->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS) && dev->ops.alloc_mr && dev->ops.map_mr_sg; }
 bool rs_rdma_protocol_roce(struct ib_device *dev, u32 port) { return rdma_is_port_valid(dev, port) && rdma_protocol_roce(dev, port); }
+bool rs_rdma_has_gid_type(struct ib_device *dev, u32 port, enum ib_gid_type type) { return rdma_is_port_valid(dev, port) && (type == IB_GID_TYPE_ROCE ? rdma_protocol_roce_eth_encap(dev, port) : rdma_protocol_roce_udp_encap(dev, port)); }
 struct ib_pd *rs_ib_alloc_pd(struct ib_device *dev) { return ib_alloc_pd(dev, 0); }
 void rs_ib_dealloc_pd(struct ib_pd *pd) { ib_dealloc_pd(pd); }
 u32 rs_ib_local_dma_lkey(struct ib_pd *pd) { return pd->local_dma_lkey; }

@@ -78,6 +78,11 @@ impl<'a> LiveDevice<'a> {
 
     fn find_gid(&self, port: u32, gid: Gid, roce: Roce, on: &Interface) -> Option<GidAttr<'_>> {
         let (dev, gid) = (self.device.dev, raw::ib_gid { raw: gid });
+        // A search that fails reads the whole table, which may have a thousand entries.
+        // SAFETY: By the type invariant `dev` is valid, and the helper checks `port`.
+        if !unsafe { raw::rs_rdma_has_gid_type(dev, port, roce.as_raw()) } {
+            return None;
+        }
         // SAFETY: By the type invariant `dev` is valid, and `on` holds its `net_device`.
         let attr =
             unsafe { raw::rdma_find_gid_by_port(dev, &gid, roce.as_raw(), port, on.as_raw()) };
