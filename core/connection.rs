@@ -149,7 +149,8 @@ pub struct Connection {
     is_probing: Atomic<bool>,
     /// The peer is in this kernel and has begun to close, so its end of stream will follow its FIN.
     peer_is_closing: Atomic<bool>,
-    created: Instant,
+    /// Bytes that move before this time start no probes.
+    probes_from: Instant,
     /// A [`ReturnStage`]. It changes only under the spinlock.
     return_stage: Atomic<u32>,
     #[pin]
@@ -184,7 +185,7 @@ impl Connection {
             state,
             is_probing: Atomic::new(false),
             peer_is_closing: Atomic::new(false),
-            created: sys::now(),
+            probes_from: sys::now().after(probing::HANDSHAKE_MS),
             return_stage: Atomic::new(ReturnStage::NotBegun as u32),
             sending <- CopyLock::new(),
             receiving <- CopyLock::new(),

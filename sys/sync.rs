@@ -8,6 +8,7 @@ pub(super) mod atomic;
 pub(super) mod claim;
 pub(super) mod later;
 pub(super) mod lock;
+pub(super) mod pair;
 pub(super) mod per_cpu;
 pub(super) mod rcu_vec;
 pub(super) mod task_slots;

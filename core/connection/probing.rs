@@ -20,7 +20,7 @@ use kernel::{
 const PROBE_MS: u32 = 10_000;
 /// For bytes that move this soon, the handshake's packets do what a probe would. So a short
 /// connection sets no timer.
-const HANDSHAKE_MS: u32 = 20;
+pub(super) const HANDSHAKE_MS: u32 = 20;
 /// How soon a probe that stands in for the data is repeated if it got no answer.
 const RETRY_MS: u32 = 1000;
 /// After this many unanswered probes in a row, the stream waits.
@@ -53,7 +53,7 @@ impl Connection {
     /// Starts the probes if they have stopped, because the program has sent or received bytes.
     #[inline]
     pub fn note_traffic(self: &Arc<Self>) {
-        if !self.is_probing.load(Relaxed) && self.created.after(HANDSHAKE_MS) <= sys::now() {
+        if !self.is_probing.load(Relaxed) && self.probes_from <= sys::now() {
             self.start_probing();
         }
     }
