@@ -107,8 +107,6 @@ impl From<Reason> for Stop {
     }
 }
 
-/// How soon a client tries again that has found no memory for its handshake.
-const MEMORY_RETRY_MS: u32 = 20;
 const MALFORMED: Stop = Stop::Fail(Reason::CLC_MALFORMED, EPROTO);
 const TIMED_OUT: Stop = Stop::Fail(Reason::CLC_TIMEOUT, ETIMEDOUT);
 
@@ -158,6 +156,9 @@ pub struct Handshake {
 }
 
 impl Handshake {
+    /// How soon either end tries again that has found no memory to start its handshake.
+    pub const ALLOCATION_RETRY_MS: u32 = 20;
+
     #[inline(never)]
     pub fn new(role: Role) -> Result<KBox<Self>> {
         let slot = KBox::new_uninit(GFP_KERNEL_ACCOUNT)?;
@@ -230,7 +231,7 @@ impl Handshake {
             }
             // The SYN has promised a Proposal or a Decline, and either needs this memory.
             Err(_) => {
-                let retry = sys::now().after(MEMORY_RETRY_MS);
+                let retry = sys::now().after(Self::ALLOCATION_RETRY_MS);
                 ControlFlow::Break(Progress::Pending(Phase::Negotiating, Some(retry)))
             }
         }

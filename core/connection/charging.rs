@@ -209,19 +209,13 @@ impl Connection {
     /// Sets the time at which the connection's chains free their spare pages.
     #[inline]
     fn time_spare_page(self: &Arc<Self>, state: &mut State) {
-        if state.charging.spare_until.is_none() && state.transport.is_attached() {
-            let until = sys::now().after(SPARE_MS);
-            self.queue_at(*state.charging.spare_until.insert(until));
-        }
+        self.start_deadline(&mut state.charging.spare_until, SPARE_MS, &state.transport);
     }
 
     /// Sets the time at which the connection's chains free their spent chunks.
     #[inline]
     pub(in crate::core) fn time_spent_chunks(self: &Arc<Self>, state: &mut State) {
-        if state.charging.spent_until.is_none() && state.transport.is_attached() {
-            let until = sys::now().after(SPENT_MS);
-            self.queue_at(*state.charging.spent_until.insert(until));
-        }
+        self.start_deadline(&mut state.charging.spent_until, SPENT_MS, &state.transport);
     }
 
     /// Frees the empty chunks, and lets a waiting writer ask the budget again, as far as either is

@@ -519,10 +519,10 @@ impl Connection {
         let is_last = message.left() == 0;
         state.cork.is_mid_call = !is_last;
         state.transport.note_write();
-        if !self.is_corked(message) {
+        if self.is_corked(message) {
+            self.start_deadline(&mut state.cork.until, CORK_MS, &state.transport);
+        } else {
             state.cork.until = None;
-        } else if state.cork.until.is_none() && state.transport.is_attached() {
-            self.queue_at(*state.cork.until.insert(sys::now().after(CORK_MS)));
         }
         if let Some(reset) = state.flow.write(len, is_last && message.urgent()) {
             self.handle_reset(state, effects, reset);

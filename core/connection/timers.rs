@@ -5,7 +5,7 @@
 use super::{Connection, Effects, State, USUAL_RECEIVE_BUFFER};
 use crate::{
     budget,
-    core::transport::hooks,
+    core::transport::{hooks, Transport},
     sys::{self, WorkItem},
     wire::Instant,
 };
@@ -53,6 +53,19 @@ impl Connection {
         ];
         if let Some(deadline) = deadlines.into_iter().flatten().min() {
             self.queue_at(deadline);
+        }
+    }
+
+    /// Sets `deadline` to `ms` from now, unless it is set already or `transport` has gone.
+    #[inline(always)]
+    pub(super) fn start_deadline(
+        self: &Arc<Self>,
+        deadline: &mut Option<Instant>,
+        ms: u32,
+        transport: &Transport,
+    ) {
+        if deadline.is_none() && transport.is_attached() {
+            self.queue_at(*deadline.insert(sys::now().after(ms)));
         }
     }
 

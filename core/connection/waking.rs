@@ -16,13 +16,7 @@ impl Connection {
     /// Wakes those who wait for `events`, which a change under the lock has caused.
     pub(in crate::core) fn wake(&self, events: u32) {
         let rcu = &rcu::read_lock();
-        let sleepers = self.state.sleepers();
-        if events & poll::IN != 0 {
-            sleepers.reader.wake(rcu);
-        }
-        if events & poll::OUT != 0 {
-            sleepers.writer.wake(rcu);
-        }
+        self.wake_sleepers(events, rcu);
         if let Some(waiters) = self.sock.waiters(rcu) {
             waiters.wake(events);
         }
@@ -30,11 +24,18 @@ impl Connection {
 
     /// Wakes everyone, as for a change of TCP's state. SIGIO announces one of `events`.
     pub(super) fn wake_all(&self, events: u32) {
-        let rcu = rcu::read_lock();
-        let sleepers = self.state.sleepers();
-        sleepers.reader.wake(&rcu);
-        sleepers.writer.wake(&rcu);
-        drop(rcu);
+        self.wake_sleepers(poll::IN | poll::OUT, &rcu::read_lock());
         self.sock.wake_all(events);
+    }
+
+    #[inline(always)]
+    fn wake_sleepers(&self, events: u32, rcu: &rcu::Guard) {
+        let sleepers = self.state.sleepers();
+        if events & poll::IN != 0 {
+            sleepers.reader.wake(rcu);
+        }
+        if events & poll::OUT != 0 {
+            sleepers.writer.wake(rcu);
+        }
     }
 }

@@ -20,9 +20,6 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// How soon to try again when there is no memory for a child.
-const RETRY_MS: u32 = 20;
-
 impl Listener {
     fn has_queued_smc(&self) -> bool {
         // A child that TCP has migrated here from another listener hasn't been counted.
@@ -84,7 +81,7 @@ impl SmcSocket {
                 Ok(child) => child.queue(),
                 Err(EAGAIN | EINVAL) => return,
                 Err(_) => {
-                    self.queue_listener_at(sys::now().after(RETRY_MS));
+                    self.queue_listener_at(sys::now().after(Handshake::ALLOCATION_RETRY_MS));
                     return;
                 }
             }

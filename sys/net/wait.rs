@@ -165,11 +165,9 @@ impl Sock {
     /// accepted.
     #[inline]
     pub fn has_file(&self) -> bool {
-        let rcu = rcu::read_lock();
-        self.wait_queue(&rcu).is_some_and(|queue| {
-            // SAFETY: RCU keeps the queue's socket valid.
-            unsafe { fields::has_file(fields::socket_of(queue.0)) }
-        })
+        // SAFETY: A socket is freed a grace period after its sock has left it.
+        self.with_holder(|socket| unsafe { fields::has_file(socket) })
+            .unwrap_or(false)
     }
 
     /// Returns a watched socket's wait queue, if anyone waits on it or wants its SIGIO. Their
