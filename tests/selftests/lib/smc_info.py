@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from lib.sockets import read_exactly
+from lib.syscalls import set_option
 from lib.transport import SMC_RS_INFO, SMC_RS_RETURN, SOL_SMC
 from lib.utils import TIMEOUT, eventually
 
@@ -86,7 +87,7 @@ def assert_reason(sock, reason, diagnosis=0):
 
 def return_to_tcp(sock):
     """Returns the socket's connection to TCP, and waits until this end has returned."""
-    sock.setsockopt(SOL_SMC, SMC_RS_RETURN, 1)
+    set_option(sock, SOL_SMC, SMC_RS_RETURN, 1)
 
 
 def assert_returned(sock, *reasons, timeout=TIMEOUT):

@@ -14,6 +14,7 @@ NUMBERS = {
     "connect": (42, 203),
     "sendto": (44, 206),
     "recvfrom": (45, 207),
+    "setsockopt": (54, 208),
     "futex": (202, 98),
     "accept4": (288, 242),
     "recvmmsg": (299, 243),
@@ -50,6 +51,11 @@ def sockaddr(address):
 
 def connect(sock, address):
     syscall("connect", sock.fileno(), sockaddr(address), 16)
+
+
+def set_option(sock, level, name, value):
+    """Python's `setsockopt` keeps the GIL, so no other thread would run while the call waits."""
+    syscall("setsockopt", sock.fileno(), level, name, buffer(struct.pack("i", value)), 4)
 
 
 def disconnect(sock):
